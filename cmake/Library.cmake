@@ -15,7 +15,7 @@ target_link_libraries(levin_headers INTERFACE torch Threads::Threads)
 target_include_directories(levin_headers SYSTEM INTERFACE
   "${LEVIN_CXXOPTS_INCLUDE_DIR}" "${LEVIN_NLOHMANN_JSON_INCLUDE_DIR}")
 
-levin_add_pch(levin_pch <torch/torch.h> <filesystem> <fstream> <thread> <condition_variable>)
+levin_add_pch(levin_pch)
 
 # An optional dependency stays in files named *_with_NAME.cpp. Where it is absent, the
 # *_without_NAME.cpp files take their place.

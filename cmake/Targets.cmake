@@ -23,7 +23,7 @@ function(levin_add_pch target)
   file(CONFIGURE OUTPUT "${source}" CONTENT "")
   add_library(${target} OBJECT EXCLUDE_FROM_ALL "${source}")
   levin_set_defaults(${target})
-  target_precompile_headers(${target} PRIVATE ${ARGN})
+  target_precompile_headers(${target} PRIVATE "${PROJECT_SOURCE_DIR}/cmake/precompiled.h" ${ARGN})
 endfunction()
 
 # Defines a program that uses the library and is built only on request.

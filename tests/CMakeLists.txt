@@ -12,7 +12,7 @@ function(levin_set_test_defaults target)
   target_compile_options(${target} PRIVATE -O0)
 endfunction()
 
-levin_add_pch(levin_test_pch <torch/torch.h> <filesystem> <fstream> <thread>
+levin_add_pch(levin_test_pch
   <catch2/catch_test_macros.hpp> <catch2/catch_approx.hpp> <catch2/generators/catch_generators.hpp>
   <catch2/matchers/catch_matchers_exception.hpp> <catch2/matchers/catch_matchers_string.hpp>
   <catch2/matchers/catch_matchers_floating_point.hpp>)
