@@ -1,4 +1,5 @@
-// Everything that a program needs: #include <levin/levin.h>.
+// Everything that a program needs: #include <levin/plugins/training_type/rank_status.h>
+#include <levin/levin.h>.
 #pragma once
 
 #include <levin/accelerators/accelerator.h>

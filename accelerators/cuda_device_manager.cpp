@@ -14,9 +14,9 @@ std::string CUDADeviceManager::unavailable_reason() const {
     return "This build lacks CUDA: build Levin against a LibTorch that has it.";
   }
   const auto visible = internal::visible_devices_value(*this);
-  return c10::str("This build has CUDA, but the machine has no CUDA device that it can use (",
-                  internal::cuda_status().value_or("LibTorch counts none"),
-                  visible ? "; CUDA_VISIBLE_DEVICES='" + *visible + "'" : "", ").");
+  return internal::str("This build has CUDA, but the machine has no CUDA device that it can use (",
+                       internal::cuda_status().value_or("LibTorch counts none"),
+                       visible ? "; CUDA_VISIBLE_DEVICES='" + *visible + "'" : "", ").");
 }
 
 std::optional<int64_t> CUDADeviceManager::free_memory(torch::Device device) {

@@ -22,8 +22,8 @@ void GPUAccelerator::setup(torch::Device root, int local_rank) {
     internal::misconfigured("Cannot run on ", root, ". ", manager_->unavailable_reason());
   }
   if (const std::string variable = manager_->visible_devices_variable(); !variable.empty()) {
-    internal::any_rank_info(c10::str("LOCAL_RANK: ", local_rank, " - ", variable, ": [",
-                                     internal::join(internal::visible_ids(*manager_), ","), "]"));
+    internal::any_rank_info(internal::str("LOCAL_RANK: ", local_rank, " - ", variable, ": [",
+                                          internal::join(internal::visible_ids(*manager_), ","), "]"));
   }
   manager_->set_device(root);
 }

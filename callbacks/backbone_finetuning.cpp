@@ -161,7 +161,7 @@ void BackboneFinetuning::on_train_epoch_start(Context& context) {
   }
   groups[group].options().set_lr(*backbone_lr_);
   if (was_frozen) context.parameters_changed();
-  if (options_.verbose) rank_zero_info(c10::str("Current lr: ", lr, ", backbone lr: ", *backbone_lr_));
+  if (options_.verbose) rank_zero_info(internal::str("Current lr: ", lr, ", backbone lr: ", *backbone_lr_));
 }
 
 State BackboneFinetuning::state_dict() const {

@@ -1,5 +1,6 @@
 #include <levin/callbacks/device_stats_monitor.h>
 #include <levin/callbacks/internal/monitoring.h>
+#include <levin/core/internal/text.h>
 
 namespace levin {
 
@@ -23,7 +24,7 @@ void DeviceStatsMonitor::log_stats(const Context& context, const char* hook) con
   if (!context.is_global_zero()) return;
   Metrics values;
   for (const auto& [name, value] : context.device_stats())
-    values.set(c10::str(options_.prefix, ".", hook, "/", name), value);
+    values.set(internal::str(options_.prefix, ".", hook, "/", name), value);
   if (!values.empty()) context.logger().log_metrics(values, internal::step_just_logged(context));
 }
 

@@ -29,8 +29,8 @@ void EarlyStopping::on_fit_start(Context& context) {
     reason_ = EarlyStoppingReason::not_stopped;
     return;
   }
-  rank_zero_info(c10::str("EarlyStopping had stopped this run in epoch ", stopped_epoch_,
-                          ". To train on, change its patience or thresholds, or leave it out."));
+  rank_zero_info(internal::str("EarlyStopping had stopped this run in epoch ", stopped_epoch_,
+                               ". To train on, change its patience or thresholds, or leave it out."));
   context.request_stop();
 }
 
@@ -57,8 +57,8 @@ std::optional<double> EarlyStopping::monitored_value(Context& context) const {
     if (!value.is_none()) return value.as_double();
   }
   const std::string message =
-      c10::str("EarlyStopping: monitor=\"", options_.monitor,
-               "\" was not logged. Logged names: ", internal::list_names(metrics.names()), ".");
+      internal::str("EarlyStopping: monitor=\"", options_.monitor,
+                    "\" was not logged. Logged names: ", internal::list_names(metrics.names()), ".");
   if (options_.strict) internal::misconfigured(message);
   if (options_.verbose) rank_zero_warn(message);
   return std::nullopt;
@@ -96,18 +96,20 @@ EarlyStoppingReason EarlyStopping::judge(double value) {
 }
 
 std::string EarlyStopping::explain(EarlyStoppingReason reason, double value) const {
-  const std::string start = c10::str("EarlyStopping: ", options_.monitor, " = ", value);
+  const std::string start = internal::str("EarlyStopping: ", options_.monitor, " = ", value);
   switch (reason) {
     case EarlyStoppingReason::non_finite_metric:
       return start + " is not finite. Stopping.";
     case EarlyStoppingReason::stopping_threshold:
-      return c10::str(start, " is past stopping_threshold=", *options_.stopping_threshold, ". Stopping.");
+      return internal::str(start, " is past stopping_threshold=", *options_.stopping_threshold,
+                           ". Stopping.");
     case EarlyStoppingReason::divergence_threshold:
-      return c10::str(start, " is past divergence_threshold=", *options_.divergence_threshold, ". Stopping.");
+      return internal::str(start, " is past divergence_threshold=", *options_.divergence_threshold,
+                           ". Stopping.");
     default:
       if (wait_count_ == 0) return start + " is the best so far.";
-      return c10::str(start, ", no improvement in ", wait_count_, " of ", options_.patience, " checks.",
-                      reason == EarlyStoppingReason::patience_exhausted ? " Stopping." : "");
+      return internal::str(start, ", no improvement in ", wait_count_, " of ", options_.patience, " checks.",
+                           reason == EarlyStoppingReason::patience_exhausted ? " Stopping." : "");
   }
 }
 
@@ -135,7 +137,7 @@ void EarlyStopping::load_state_dict(const State& state) {
 }
 
 std::string EarlyStopping::state_key() const {
-  return c10::str("EarlyStopping{'monitor': '", options_.monitor, "', 'mode': '", options_.mode, "'}");
+  return internal::str("EarlyStopping{'monitor': '", options_.monitor, "', 'mode': '", options_.mode, "'}");
 }
 
 void EarlyStopping::reset_state() {

@@ -1,6 +1,7 @@
 #include <levin/callbacks/internal/layers.h>
 #include <levin/callbacks/internal/monitoring.h>
 #include <levin/callbacks/learning_rate_monitor.h>
+#include <levin/core/internal/text.h>
 #include <levin/optim/internal/algorithms.h>
 #include <levin/optim/optimizers.h>
 
@@ -57,7 +58,7 @@ void LearningRateMonitor::log_rates(const Context& context, Interval interval) c
   std::map<std::string, int> seen;
   for (const auto& optimizer : context.optimizers()) {
     std::string prefix = "lr-" + optimizer_kind(*optimizer);
-    if (const int earlier = seen[prefix]++; earlier > 0) prefix += c10::str("-", earlier);
+    if (const int earlier = seen[prefix]++; earlier > 0) prefix += internal::str("-", earlier);
     if (!options_.logging_interval && !changes_at(context, *optimizer, interval)) continue;
     const auto& groups = optimizer->param_groups();
     for (size_t i = 0; i < groups.size(); ++i) {
@@ -66,7 +67,7 @@ void LearningRateMonitor::log_rates(const Context& context, Interval interval) c
       if (group.contains("name")) {
         name += "/" + group["name"].as_string();
       } else if (groups.size() > 1) {
-        name += c10::str("/pg", i + 1);
+        name += internal::str("/pg", i + 1);
       }
       if (values.contains(name)) {
         internal::misconfigured("LearningRateMonitor: two parameter groups would be logged as \"", name,

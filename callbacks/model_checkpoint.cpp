@@ -67,10 +67,10 @@ struct ModelCheckpoint::Impl {
     const bool overdue = (point.validated && options.save_on_train_epoch_end != true) ||
                          (point.epoch_ended && (ledger.has_validated || !context.enable_validation()));
     if (!overdue && !point.fit_ending) return {};
-    std::string fault =
-        c10::str("ModelCheckpoint(monitor=\"", options.monitor,
-                 "\") found no value of that name. Logged so far: ", internal::list_names(metrics.names()),
-                 ". Log it, or monitor one of those.");
+    std::string fault = internal::str(
+        "ModelCheckpoint(monitor=\"", options.monitor,
+        "\") found no value of that name. Logged so far: ", internal::list_names(metrics.names()),
+        ". Log it, or monitor one of those.");
     if (!overdue) {
       rank_zero_warn(fault);
       return {};
@@ -82,7 +82,7 @@ struct ModelCheckpoint::Impl {
   Path unused_path(Context& context, const Metrics& metrics, const Path& replaced) const {
     const std::string name = filename.format(context.current_epoch(), context.global_step(), metrics);
     for (int version = 0;; ++version) {
-      const std::string suffix = version > 0 ? c10::str("-v", version) : "";
+      const std::string suffix = version > 0 ? internal::str("-v", version) : "";
       Path path = (ledger.folder / (name + suffix + ".ckpt")).lexically_normal();
       if (options.save_last && path == last_path()) continue;
       if (path == replaced || !options.enable_version_counter) return path;
@@ -162,9 +162,11 @@ struct ModelCheckpoint::Impl {
   }
 
   void report(const Context& context, const Metrics& metrics, const Path& ranked) const {
-    std::string text = c10::str("Epoch ", context.current_epoch(), ", step ", context.global_step(), ": ");
-    if (!options.monitor.empty()) text += c10::str(options.monitor, " is ", metrics[options.monitor], ", ");
-    rank_zero_info(text + (ranked.empty() ? c10::str("not among the best ", options.save_top_k, ".")
+    std::string text =
+        internal::str("Epoch ", context.current_epoch(), ", step ", context.global_step(), ": ");
+    if (!options.monitor.empty())
+      text += internal::str(options.monitor, " is ", metrics[options.monitor], ", ");
+    rank_zero_info(text + (ranked.empty() ? internal::str("not among the best ", options.save_top_k, ".")
                                           : "saving " + ranked.string()));
   }
 
@@ -233,8 +235,9 @@ void ModelCheckpoint::on_train_start(Context& context) {
       internal::Access::run(context).resumable_lasts.insert(impl_->last_path());
     }
     if (std::error_code unreadable; fresh && options().save_last && exists(impl_->last_path(), unreadable)) {
-      rank_zero_warn(c10::str(impl_->last_path().string(), " is from an earlier run, and will be replaced. ",
-                              "To continue that run, set ckpt_path to \"last\"."));
+      rank_zero_warn(internal::str(impl_->last_path().string(),
+                                   " is from an earlier run, and will be replaced. ",
+                                   "To continue that run, set ckpt_path to \"last\"."));
     }
   }
   load_state_dict(context.collectives().broadcast_state(state_dict()));
@@ -286,7 +289,7 @@ void ModelCheckpoint::load_state_dict(const State& state) {
 // Scores of different names or modes must not meet. How often it saves may change on a resume.
 std::string ModelCheckpoint::state_key() const {
   const State monitor = options().monitor.empty() ? State() : State(options().monitor);
-  return c10::str("ModelCheckpoint", State::dict({{"monitor", monitor}, {"mode", options().mode}}));
+  return internal::str("ModelCheckpoint", State::dict({{"monitor", monitor}, {"mode", options().mode}}));
 }
 
 void ModelCheckpoint::reset_state() {

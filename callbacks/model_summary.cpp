@@ -34,7 +34,7 @@ ParameterCounts count_parameters(const std::vector<torch::Tensor>& parameters) {
 
 // 999, 1.2 K, 235 K, 1.0 M.
 std::string readable_count(int64_t count) {
-  if (count < 1000) return c10::str(count, "  ");
+  if (count < 1000) return internal::str(count, "  ");
   constexpr std::array units = {" K", " M", " B", " T"};
   double scaled = static_cast<double>(count) / 1000;
   size_t unit = 0;
@@ -76,7 +76,7 @@ std::string summarize(const torch::nn::Module& module, const ModelSummaryOptions
 
   const auto total_line = [](std::string figure, const char* meaning) {
     figure.resize(std::max<size_t>(figure.size() + 1, 10), ' ');
-    return c10::str("\n", figure, meaning);
+    return internal::str("\n", figure, meaning);
   };
   return internal::format_table(rows, {Align::right, Align::left, Align::left, Align::right, Align::left}) +
          total_line(readable_count(counts.trainable), "Trainable params") +

@@ -27,8 +27,8 @@ bool terminal_reads_utf8() {
 }
 
 std::string epoch_label(const Context& context) {
-  const std::string label = c10::str("Epoch ", context.current_epoch());
-  return context.max_epochs() > 0 ? c10::str(label, "/", context.max_epochs() - 1) : label;
+  const std::string label = internal::str("Epoch ", context.current_epoch());
+  return context.max_epochs() > 0 ? internal::str(label, "/", context.max_epochs() - 1) : label;
 }
 
 // The batch count at which this epoch ends, or max_steps does.

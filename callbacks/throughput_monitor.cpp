@@ -1,6 +1,7 @@
 #include <levin/callbacks/internal/monitoring.h>
 #include <levin/callbacks/throughput_monitor.h>
 #include <levin/core/internal/saved_count.h>
+#include <levin/core/internal/text.h>
 #include <levin/core/module.h>
 
 #include <cmath>
@@ -43,9 +44,9 @@ void ThroughputMonitor::report(const Context& context, const std::string& stage,
   const double seconds = to.time - from.time;
   const auto set_rate = [&](const char* name, double amount) {
     if (seconds <= 0) return;
-    values.set(c10::str(stage, "/device/", name), amount / seconds);
+    values.set(internal::str(stage, "/device/", name), amount / seconds);
     if (context.world_size() > 1)
-      values.set(c10::str(stage, "/", name), amount / seconds * context.world_size());
+      values.set(internal::str(stage, "/", name), amount / seconds * context.world_size());
   };
   const auto batches = static_cast<double>(to.batches - from.batches);
   set_rate("batches_per_sec", batches);

@@ -26,7 +26,7 @@ State copies_on(const State& weights, std::optional<torch::Device> device) {
 const State& saved_weights(const State& checkpoint, const char* key) {
   const State& weights = checkpoint[key];
   if (!weights.is_dict() || !std::ranges::all_of(weights.values(), &State::is_tensor))
-    throw CheckpointError(c10::str("Its '", key, "' is no dict of names and tensors."));
+    throw CheckpointError(internal::str("Its '", key, "' is no dict of names and tensors."));
   return weights;
 }
 

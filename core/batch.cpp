@@ -175,7 +175,7 @@ std::optional<int64_t> Batch::batch_size() const {
 }
 
 std::string Batch::describe() const {
-  if (is_tensor()) return c10::str(tensor_.scalar_type(), tensor_.sizes());
+  if (is_tensor()) return internal::str(tensor_.scalar_type(), tensor_.sizes());
   if (is_none()) return "empty";
   if (is_value()) return c10::demangle(node_->value.type().name());
   std::vector<std::string> parts;

@@ -30,6 +30,14 @@ std::vector<torch::Tensor> Collectives::all_gather(const torch::Tensor& tensor) 
   return {tensor.defined() ? tensor.detach() : tensor};
 }
 
+torch::Tensor Collectives::all_gather_into_tensor(const torch::Tensor& tensor) {
+  return torch::cat(all_gather(tensor));
+}
+
+torch::Tensor Collectives::reduce_scatter(const torch::Tensor& tensor, ReduceOp op) {
+  return all_reduce(tensor, op).chunk(world_size())[static_cast<size_t>(global_rank())].clone();
+}
+
 State Collectives::broadcast_state(const State& state, int source) {
   require_one_rank(*this, "broadcast_state", source);
   return state;

@@ -6,17 +6,30 @@ namespace levin {
 
 using internal::Phase;
 
-Context::Context(internal::RunState& run, internal::RunServices& services, internal::LogSink& sink,
-                 torch::Device device)
-    : run_(run), services_(services), sink_(sink), device_(device) {}
+Context::Context(internal::RunState& run, internal::LogSink& sink, torch::Device device, std::mutex* turn)
+    : run_(run), sink_(sink), device_(device), turn_(turn) {}
+
+internal::RunState& Context::changing(const char* action) const {
+  if (turn_ == nullptr) return run_;
+  internal::misconfigured("Under dp and ddp2 a step runs once on each device, so it cannot ", action,
+                          ". Do that in a hook, such as on_train_batch_end.");
+}
+
+std::unique_lock<std::mutex> Context::take_turn() const {
+  return turn_ != nullptr ? std::unique_lock(*turn_) : std::unique_lock<std::mutex>();
+}
 
 Module& Context::module() const { return *run_.module; }
+const std::vector<std::shared_ptr<Callback>>& Context::callbacks() const { return run_.callbacks; }
 
 int64_t Context::current_epoch() const { return run_.current_epoch; }
 int64_t Context::global_step() const { return run_.global_step; }
 int64_t Context::max_epochs() const { return run_.max_epochs; }
 int64_t Context::max_steps() const { return run_.max_steps; }
-int64_t Context::estimated_stepping_batches() const { return services_.estimated_stepping_batches(); }
+int64_t Context::estimated_stepping_batches() const {
+  const auto turn = take_turn();
+  return run_.services->estimated_stepping_batches();
+}
 std::optional<int64_t> Context::num_training_batches() const { return run_.num_training_batches; }
 const std::vector<std::optional<int64_t>>& Context::num_evaluation_batches() const {
   return run_.num_evaluation_batches;
@@ -34,6 +47,10 @@ void Context::set_accumulate_grad_batches(int64_t batches) {
         "accumulate_grad_batches can change only between epochs, as in on_train_epoch_start.");
   }
   run_.accumulate_grad_batches = batches;
+}
+
+void Context::announce_accumulation(std::function<int64_t(int64_t)> batches_in_epoch) {
+  run_.accumulation_in_epoch = std::move(batches_in_epoch);
 }
 
 void Context::request_stop() { *run_.should_stop = true; }
@@ -61,7 +78,10 @@ bool Context::use_ddp() const { return run_.training_type == "ddp"; }
 bool Context::use_ddp2() const { return run_.training_type == "ddp2"; }
 bool Context::use_amp() const { return run_.use_amp; }
 const std::string& Context::precision() const { return run_.precision; }
-Metrics Context::device_stats() const { return services_.device_stats(); }
+Metrics Context::device_stats() const {
+  const auto turn = take_turn();
+  return run_.services->device_stats();
+}
 
 Collectives& Context::collectives() const { return *run_.collectives; }
 void Context::barrier() const { collectives().barrier(); }
@@ -79,7 +99,7 @@ const std::vector<std::shared_ptr<torch::optim::Optimizer>>& Context::optimizers
   return run_.optimizers;
 }
 const std::vector<OptimizerConfig>& Context::optimizer_configs() const { return run_.optimizer_configs; }
-void Context::parameters_changed() { services_.parameters_changed(); }
+void Context::parameters_changed() { changing("change parameters").services->parameters_changed(); }
 
 void Context::log(std::string_view name, const torch::Tensor& value, const LogOptions& options) {
   if (!value.defined()) internal::misconfigured("log(\"", name, "\") got an undefined tensor.");
@@ -99,17 +119,37 @@ void Context::log(std::string_view name, const std::shared_ptr<Metric>& metric, 
   sink_.log(name, metric, options);
 }
 
-Metrics Context::callback_metrics() const { return services_.callback_metrics(); }
-Metrics Context::progress_bar_metrics() const { return services_.progress_bar_metrics(); }
+Metrics Context::callback_metrics() const {
+  const auto turn = take_turn();
+  return run_.services->callback_metrics();
+}
+Metrics Context::progress_bar_metrics() const {
+  const auto turn = take_turn();
+  return run_.services->progress_bar_metrics();
+}
+bool Context::is_metric_current(std::string_view name) const {
+  const auto turn = take_turn();
+  return run_.services->is_metric_current(name);
+}
 bool Context::is_log_step() const { return run_.is_log_step; }
+int64_t Context::logger_step() const { return run_.step_just_logged(); }
 Logger& Context::logger() const { return *run_.logger; }
 bool Context::has_logger() const { return run_.has_logger; }
 const std::filesystem::path& Context::log_dir() const { return run_.log_dir; }
 const std::filesystem::path& Context::ckpt_path() const { return run_.ckpt_path; }
 
 void Context::save_checkpoint(const std::filesystem::path& path, const SaveCheckpointOptions& options) {
-  services_.save_checkpoints({path}, options.weights_only);
+  save_checkpoints({path}, options);
 }
-void Context::remove_checkpoint(const std::filesystem::path& path) { services_.remove_checkpoint(path); }
+
+void Context::save_checkpoints(const std::vector<std::filesystem::path>& paths,
+                               const SaveCheckpointOptions& options) {
+  changing("save a checkpoint").services->save_checkpoints(paths, options.weights_only);
+}
+
+bool Context::saving_failed() const { return run_.saving_failed; }
+void Context::remove_checkpoint(const std::filesystem::path& path) {
+  changing("remove a checkpoint").services->remove_checkpoint(path);
+}
 
 }  // namespace levin

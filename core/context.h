@@ -10,7 +10,9 @@
 #include <levin/core/stage.h>
 
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,13 +20,14 @@
 
 namespace levin {
 
+class Callback;
+class ManagedOptimizer;
 class Module;
 
 namespace internal {
 struct Access;
 struct RunState;
 class LogSink;
-class RunServices;
 }  // namespace internal
 
 struct SaveCheckpointOptions {
@@ -41,6 +44,8 @@ class Context {
   Context& operator=(const Context&) = delete;
 
   Module& module() const;
+  /// This call's callbacks, in the order in which they run.
+  const std::vector<std::shared_ptr<Callback>>& callbacks() const;
 
   // Progress.
 
@@ -65,6 +70,8 @@ class Context {
   int64_t accumulate_grad_batches() const;
   /// Only between epochs: until `on_train_epoch_start` has returned. All ranks must agree.
   void set_accumulate_grad_batches(int64_t batches);
+  /// Tells `estimated_stepping_batches` what that will be set to in each epoch. Call it in `setup`.
+  void announce_accumulation(std::function<int64_t(int64_t epoch)> batches_in_epoch);
 
   /// Ends the fit after the current optimizer step, once `min_epochs` and `min_steps` are met. One
   /// rank's request stops all ranks at the same step.
@@ -113,6 +120,8 @@ class Context {
 
   // Optimizers.
 
+  /// Under float16 on a device, a per-step schedule advances only once the step is known not to have
+  /// overflowed. These two wait for that, so the rates that they show are current.
   const std::vector<std::shared_ptr<torch::optim::Optimizer>>& optimizers() const;
   const std::vector<OptimizerConfig>& optimizer_configs() const;
   /// Call on every rank, between optimizer steps, after freezing, thawing or resizing parameters.
@@ -126,10 +135,14 @@ class Context {
   void log(std::string_view name, const std::shared_ptr<Metric>& metric, const LogOptions& options = {});
   /// The latest value of each logged name. Reads step values that are still on the device.
   Metrics callback_metrics() const;
+  /// Whether `name` got its value from the current weights, or from the batch that made them.
+  bool is_metric_current(std::string_view name) const;
   /// The values logged with `prog_bar`, as the host last saw them. Never syncs.
   Metrics progress_bar_metrics() const;
   /// Whether the current training batch's step values go to the loggers.
   bool is_log_step() const;
+  /// The step at which the Trainer logs what it measures after a batch: in a fit, the latest one's.
+  int64_t logger_step() const;
   /// Passes everything on to all of the Trainer's loggers on rank zero, and does nothing elsewhere.
   Logger& logger() const;
   /// Whether the Trainer has any logger. The same on every rank.
@@ -143,19 +156,30 @@ class Context {
   // Checkpoints. Every rank must call these; rank zero writes, and all see its errors.
 
   void save_checkpoint(const std::filesystem::path& path, const SaveCheckpointOptions& options = {});
+  /// Gathers the state once, and writes it under each name in turn.
+  void save_checkpoints(const std::vector<std::filesystem::path>& paths,
+                        const SaveCheckpointOptions& options = {});
   /// Takes effect only once every earlier save has succeeded.
   void remove_checkpoint(const std::filesystem::path& path);
+  /// For `on_exception`: whether a checkpoint of this call could not be written, perhaps in the background.
+  bool saving_failed() const;
 
  private:
   friend internal::Access;
+  friend ManagedOptimizer;
+  friend Module;
 
-  Context(internal::RunState& run, internal::RunServices& services, internal::LogSink& sink,
-          torch::Device device);
+  /// The replicas of a step that runs on several threads share `turn`, and may only ask questions.
+  Context(internal::RunState& run, internal::LogSink& sink, torch::Device device, std::mutex* turn);
+
+  /// For what changes the run. A replica is refused, with `action` in the message.
+  internal::RunState& changing(const char* action) const;
+  std::unique_lock<std::mutex> take_turn() const;
 
   internal::RunState& run_;
-  internal::RunServices& services_;
   internal::LogSink& sink_;
   torch::Device device_;
+  std::mutex* turn_;
 };
 
 }  // namespace levin

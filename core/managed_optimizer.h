@@ -7,9 +7,7 @@
 
 namespace levin {
 
-namespace internal {
-class RunServices;
-}
+class Context;
 
 /// An optimizer as manual optimisation uses it: `step` goes through the precision plugin, calls the
 /// hooks and counts towards `global_step`. It is valid until `fit` returns.
@@ -30,11 +28,11 @@ class ManagedOptimizer {
  private:
   friend class Module;
 
-  ManagedOptimizer(std::shared_ptr<torch::optim::Optimizer> optimizer, internal::RunServices& services)
-      : optimizer_(std::move(optimizer)), services_(&services) {}
+  ManagedOptimizer(std::shared_ptr<torch::optim::Optimizer> optimizer, Context& context)
+      : optimizer_(std::move(optimizer)), context_(&context) {}
 
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
-  internal::RunServices* services_;
+  Context* context_;
 };
 
 }  // namespace levin

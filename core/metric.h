@@ -6,6 +6,10 @@
 
 namespace levin {
 
+namespace internal {
+struct Access;
+}
+
 /// A value that accumulates over batches, such as an accuracy. Each subclass adds its own `update`.
 /// Passed to `log`, it is computed over all ranks and reset at the end of the epoch.
 class Metric {
@@ -25,8 +29,15 @@ class Metric {
   virtual torch::Tensor compute_latest_with(const std::vector<const Metric*>& replicas) const;
   virtual void reset() = 0;
 
-  /// The value over this object's own updates.
-  torch::Tensor compute() const { return compute_from({state_dict()}); }
+  /// The value over this object's own updates. From its first `log` after a resume, that includes the
+  /// batches of the same epoch before the resume.
+  torch::Tensor compute() const;
+
+ private:
+  friend internal::Access;
+
+  /// States that the Trainer keeps for this object until the epoch ends.
+  std::vector<State> earlier_parts_;
 };
 
 }  // namespace levin

@@ -110,8 +110,7 @@ void Module::unfreeze() {
 
 std::vector<ManagedOptimizer> Module::optimizers() {
   std::vector<ManagedOptimizer> managed;
-  for (const auto& optimizer : context().optimizers())
-    managed.push_back({optimizer, Access::services(*context_)});
+  for (const auto& optimizer : context().optimizers()) managed.push_back({optimizer, *context_});
   return managed;
 }
 
@@ -124,7 +123,7 @@ std::vector<std::shared_ptr<LRScheduler>> Module::lr_schedulers() {
 }
 
 void Module::manual_backward(const torch::Tensor& loss, const BackwardOptions& options) {
-  Access::services(context()).manual_backward(loss, options);
+  context().changing("run backward").services->manual_backward(loss, options);
 }
 
 void Module::clip_gradients(Optimizer& optimizer, double limit, ClipAlgorithm algorithm) {
@@ -151,8 +150,8 @@ void Module::untoggle_optimizer(Optimizer& /*optimizer*/) {
 }
 
 Batch Module::transfer_batch_to_device(const Batch& batch, torch::Device device) {
-  return has_context() && device == context_->device() ? Access::services(*context_).to_device(batch)
-                                                       : batch.to(device);
+  const bool is_root = has_context() && context_->turn_ == nullptr && device == context_->device();
+  return is_root ? context_->run_.services->to_device(batch) : batch.to(device);
 }
 
 void Module::optimizer_zero_grad(Optimizer& optimizer) { Access::services(context()).zero_grad(optimizer); }

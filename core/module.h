@@ -9,6 +9,7 @@
 
 #include <torch/nn/module.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -84,6 +85,9 @@ class Module : public torch::nn::Module {
   void manual_backward(const torch::Tensor& loss, const BackwardOptions& options = {});
   /// Clips true gradients, whatever the loss scale, without a host read.
   void clip_gradients(Optimizer& optimizer, double limit, ClipAlgorithm algorithm = ClipAlgorithm::norm);
+  /// Clips by one norm over the parameters of all of `optimizers`, and returns the norm that they had.
+  torch::Tensor clip_global_norm(const std::vector<std::reference_wrapper<Optimizer>>& optimizers,
+                                 double limit);
   /// Turns gradients off for the parameters that only other optimizers hold, until `untoggle_optimizer`.
   void toggle_optimizer(Optimizer& optimizer);
   void untoggle_optimizer(Optimizer& optimizer);

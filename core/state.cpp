@@ -19,9 +19,9 @@ std::optional<DictKey> dict_key(const State& key) {
 
 // For error messages, which must stay short whatever a file holds.
 std::string brief(const State& state) {
-  if (state.is_dict()) return c10::str("a dict of ", state.size(), " entries");
-  if (state.is_sequence()) return c10::str("a list of ", state.size(), " entries");
-  return c10::str(state).substr(0, 80);
+  if (state.is_dict()) return internal::str("a dict of ", state.size(), " entries");
+  if (state.is_sequence()) return internal::str("a list of ", state.size(), " entries");
+  return internal::str(state).substr(0, 80);
 }
 
 }  // namespace
@@ -73,7 +73,8 @@ State::Items& State::own_items() {
 }
 
 void State::refuse(std::string_view wanted) const {
-  throw CheckpointError(c10::str("Expected ", wanted, " in the saved state, but found ", brief(*this), "."));
+  throw CheckpointError(
+      internal::str("Expected ", wanted, " in the saved state, but found ", brief(*this), "."));
 }
 
 bool State::as_bool() const {
@@ -132,11 +133,11 @@ const State* State::find(const State& key) const {
 
 const State& State::at(const State& key) const {
   if (const State* found = find(key)) return *found;
-  if (!is_dict()) refuse(c10::str("an entry ", brief(key)));
+  if (!is_dict()) refuse(internal::str("an entry ", brief(key)));
   std::vector<std::string> names;
   for (const State& known : keys()) names.push_back(brief(known));
-  throw CheckpointError(
-      c10::str("The saved state has no entry ", brief(key), ". It has: ", internal::list_names(names), "."));
+  throw CheckpointError(internal::str("The saved state has no entry ", brief(key),
+                                      ". It has: ", internal::list_names(names), "."));
 }
 
 void State::set(State key, State value) {

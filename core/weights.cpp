@@ -22,11 +22,12 @@ std::string describe_differences(const IncompatibleKeys& keys, const State& own,
   std::vector<std::string> shapes;
   shapes.reserve(keys.misshapen_keys.size());
   for (const std::string& name : keys.misshapen_keys) {
-    shapes.push_back(c10::str(name, " (", weights[name], " given, ", own[name], " in the module)"));
+    shapes.push_back(internal::str(name, " (", weights[name], " given, ", own[name], " in the module)"));
   }
-  return c10::str("The weights do not fit the module. Missing: ", internal::list_names(keys.missing_keys),
-                  ". Unexpected: ", internal::list_names(keys.unexpected_keys),
-                  ". Misshapen: ", internal::list_names(shapes), ".");
+  return internal::str(
+      "The weights do not fit the module. Missing: ", internal::list_names(keys.missing_keys),
+      ". Unexpected: ", internal::list_names(keys.unexpected_keys),
+      ". Misshapen: ", internal::list_names(shapes), ".");
 }
 
 bool same_shape(const State& given, const State& own) {
@@ -46,7 +47,7 @@ IncompatibleKeys compare_weights(const State& own, const State& weights, bool st
   }
   for (const State& name : weights.keys()) {
     if (!own.contains(name))
-      keys.unexpected_keys.push_back(name.is_string() ? name.as_string() : c10::str(name));
+      keys.unexpected_keys.push_back(name.is_string() ? name.as_string() : internal::str(name));
   }
   if (strict && !keys.empty()) throw CheckpointError(describe_differences(keys, own, weights));
   return keys;

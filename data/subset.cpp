@@ -62,7 +62,7 @@ std::vector<std::shared_ptr<Subset>> random_split(const SharedDataset& dataset,
   if (!counts) {
     std::vector<std::string> shown(lengths.size());
     std::ranges::transform(lengths, shown.begin(), [](const SplitLength& length) {
-      return std::visit([](auto number) { return c10::str(number); }, length);
+      return std::visit([](auto number) { return internal::str(number); }, length);
     });
     internal::misconfigured("random_split got lengths={", internal::join(shown),
                             "}. Give counts that add up to the data set's ", size,
@@ -74,7 +74,7 @@ std::vector<std::shared_ptr<Subset>> random_split(const SharedDataset& dataset,
   parts.reserve(counts->size());
   auto first = order.begin();
   for (const int64_t count : *counts) {
-    if (count == 0) rank_zero_warn(c10::str("Part ", parts.size(), " of a random_split is empty."));
+    if (count == 0) rank_zero_warn(internal::str("Part ", parts.size(), " of a random_split is empty."));
     parts.push_back(std::make_shared<Subset>(dataset, std::vector<int64_t>(first, first + count)));
     first += count;
   }

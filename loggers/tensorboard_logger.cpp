@@ -36,7 +36,7 @@ std::filesystem::path choose_event_file(const std::filesystem::path& directory,
 }
 
 std::string describe_logged_tensor(const torch::Tensor& tensor) {
-  return tensor.defined() ? c10::str(tensor.scalar_type(), tensor.sizes()) : "an undefined tensor";
+  return tensor.defined() ? internal::str(tensor.scalar_type(), tensor.sizes()) : "an undefined tensor";
 }
 
 // A copy, as bytes [H, W, C] on the CPU.

@@ -37,7 +37,7 @@ Decisions decide(const Options& options, int64_t top_k, const torch::Tensor& pre
   Decisions result = {{}, actual.values, actual.counts.to(torch::kLong), actual.bad};
   if (shape.multiclass() ? scores.dim() == 1 : !scores.is_floating_point()) {
     if (top_k > 1)
-      internal::refuse_inputs(c10::str("top_k=", top_k, " needs a score for each class"), preds, target);
+      internal::refuse_inputs(internal::str("top_k=", top_k, " needs a score for each class"), preds, target);
     const torch::Tensor given = scores.to(torch::kLong);
     result.predicted = given.clamp(0, classes - 1);
     result.bad_labels = result.bad_labels + ((result.predicted != given) & actual.counts).sum();

@@ -17,8 +17,8 @@ torch::Tensor residuals(const torch::Tensor& preds, const torch::Tensor& target,
     internal::refuse_inputs("A regression metric needs one shape", preds, target);
   }
   if (outputs > 1 && (preds.dim() != 2 || preds.size(1) != outputs)) {
-    internal::refuse_inputs(c10::str("num_outputs=", outputs, " needs the shape [N, ", outputs, "]"), preds,
-                            target);
+    internal::refuse_inputs(internal::str("num_outputs=", outputs, " needs the shape [N, ", outputs, "]"),
+                            preds, target);
   }
   return (preds.detach().to(torch::kDouble) - target.detach()).reshape({preds.numel() / outputs, outputs});
 }

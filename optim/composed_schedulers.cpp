@@ -1,4 +1,5 @@
 // The schedulers that users put together, from a function or from other schedulers.
+#include <levin/core/internal/text.h>
 #include <levin/optim/internal/schedule.h>
 
 #include <algorithm>
@@ -11,8 +12,8 @@ class LambdaLR final : public internal::Schedule {
   LambdaLR(const OptimizerPtr& optimizer, LambdaLROptions options)
       : Schedule("lambda_lr", optimizer), functions_(std::move(options.lr_lambdas)) {
     if (functions_.empty()) functions_.assign(group_count(), options.lr_lambda);
-    require(functions_.size() == group_count(), "lr_lambdas", c10::str(functions_.size(), " functions"),
-            c10::str("Give one for each of the ", group_count(), " parameter groups."));
+    require(functions_.size() == group_count(), "lr_lambdas", internal::str(functions_.size(), " functions"),
+            internal::str("Give one for each of the ", group_count(), " parameter groups."));
     for (const auto& function : functions_) {
       require(function != nullptr, "lr_lambda", "null", "Give a function from the step count to a factor.");
     }
@@ -42,7 +43,7 @@ class SequentialLR final : public internal::StockScheduler {
       : StockScheduler("sequential_lr", optimizer), milestones_(std::move(options.milestones)) {
     for (const SchedulerPtr& scheduler : options.schedulers) {
       auto stage = std::dynamic_pointer_cast<internal::Schedule>(scheduler);
-      const std::string option = c10::str("schedulers[", stages_.size(), "]");
+      const std::string option = internal::str("schedulers[", stages_.size(), "]");
       if (!stage) {
         internal::misconfigured(name_, ": ", option,
                                 " is null, a plateau, a sequence or a class of your own. ",
@@ -80,8 +81,8 @@ class SequentialLR final : public internal::StockScheduler {
   void load_state_dict(const State& state) override {
     const State* stages = state.find("_schedulers");
     if (stages == nullptr || stages->size() != stages_.size()) {
-      throw CheckpointError(c10::str("The saved state is not that of a ", name_, " of ", stages_.size(),
-                                     " schedulers. Configure what the run was saved with."));
+      throw CheckpointError(internal::str("The saved state is not that of a ", name_, " of ", stages_.size(),
+                                          " schedulers. Configure what the run was saved with."));
     }
     const State before = state_dict();
     try {
@@ -108,7 +109,7 @@ class SequentialLR final : public internal::StockScheduler {
   void check() const final {
     require(milestones_.size() + 1 == stages_.size() && std::ranges::is_sorted(milestones_), "milestones",
             State(milestones_),
-            c10::str("Give ", stages_.size() - 1, " in rising order, one between each two schedulers."));
+            internal::str("Give ", stages_.size() - 1, " in rising order, one between each two schedulers."));
   }
 
   std::vector<int64_t> milestones_;

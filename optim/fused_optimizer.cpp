@@ -13,7 +13,7 @@ namespace {
 State with_text_keys(const State& numbered) {
   State dict = State::dict();
   for (size_t i = 0; i < numbered.size(); ++i) {
-    dict.set(c10::str(numbered.is_dict() ? numbered.keys()[i] : State(i)), numbered.values()[i]);
+    dict.set(internal::str(numbered.is_dict() ? numbered.keys()[i] : State(i)), numbered.values()[i]);
   }
   return dict;
 }
@@ -60,7 +60,7 @@ void FusedOptimizer::load(torch::serialize::InputArchive& archive) {
   State numbered = State::dict();
   for (const State& group : saved["param_groups"].values()) {
     for (const State& id : group["params"].values()) {
-      if (const State* entry = entries.find(c10::str(id))) numbered.set(id, *entry);
+      if (const State* entry = entries.find(internal::str(id))) numbered.set(id, *entry);
     }
   }
   load_state_dict(*this, State::dict({{"state", numbered},

@@ -14,8 +14,7 @@ std::vector<torch::Tensor> parameters_of(const torch::optim::Optimizer& optimize
   return internal::distinct(all);
 }
 
-torch::Tensor clip_grad_norm(const std::vector<torch::Tensor>& parameters, double max_norm) {
-  if (!(max_norm >= 0)) internal::misconfigured("max_norm=", max_norm, " is not valid. Give 0 or more.");
+torch::Tensor gradient_norm(const std::vector<torch::Tensor>& parameters) {
   const torch::NoGradGuard no_grad;
   const auto lists = internal::gradient_lists(parameters);
   if (lists.empty()) return torch::zeros({});
@@ -27,14 +26,25 @@ torch::Tensor clip_grad_norm(const std::vector<torch::Tensor>& parameters, doubl
       norms.push_back(norm.device() == device ? std::move(norm) : norm.to(device));
     }
   }
-  torch::Tensor total = at::linalg_vector_norm(torch::stack(norms), 2);
-  const torch::Tensor factor = (total + 1e-6).reciprocal_().mul_(max_norm).clamp_max_(1.0);
-  // On the host, looking is free and saves a pass over every gradient.
-  if (factor.is_cpu() && factor.scalar_type() == torch::kFloat32 && *factor.const_data_ptr<float>() == 1) {
-    return total;
-  }
-  for (const auto& list : lists) at::_foreach_mul_(list, factor.to(list[0].device()));
+  return at::linalg_vector_norm(torch::stack(norms), 2);
+}
+
+torch::Tensor clip_grad_norm(const std::vector<torch::Tensor>& parameters, double max_norm) {
+  torch::Tensor total = gradient_norm(parameters);
+  clip_grad_with_norm(parameters, max_norm, total);
   return total;
+}
+
+void clip_grad_with_norm(const std::vector<torch::Tensor>& parameters, double max_norm,
+                         const torch::Tensor& total_norm) {
+  if (!(max_norm >= 0)) internal::misconfigured("max_norm=", max_norm, " is not valid. Give 0 or more.");
+  const torch::NoGradGuard no_grad;
+  const torch::Tensor factor = (total_norm + 1e-6).reciprocal_().mul_(max_norm).clamp_max_(1.0);
+  // On the host, looking is free and saves a pass over every gradient.
+  if (factor.is_cpu() && factor.scalar_type() == torch::kFloat32 && *factor.const_data_ptr<float>() == 1)
+    return;
+  for (const auto& list : internal::gradient_lists(parameters))
+    at::_foreach_mul_(list, factor.to(list[0].device()));
 }
 
 void clip_grad_value(const std::vector<torch::Tensor>& parameters, double limit) {

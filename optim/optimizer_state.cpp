@@ -56,8 +56,9 @@ State saved_archive(const torch::optim::Optimizer& optimizer) {
   if (values.size() > 0) return values;
   static std::atomic<bool> warned = false;
   if (!warned.exchange(true)) {
-    rank_zero_warn(c10::str("Checkpoints leave out the state of ", c10::demangle(typeid(optimizer).name()),
-                            ", so a resumed run starts it anew. Override its save and load to keep it."));
+    rank_zero_warn(
+        internal::str("Checkpoints leave out the state of ", c10::demangle(typeid(optimizer).name()),
+                      ", so a resumed run starts it anew. Override its save and load to keep it."));
   }
   return {};
 }
@@ -83,13 +84,14 @@ void lay_out(internal::ParamState& state, const torch::Tensor& parameter, bool c
 void load_unknown(torch::optim::Optimizer& optimizer, const State& values) {
   const std::string name = c10::demangle(typeid(optimizer).name());
   if (values.is_none())
-    return rank_zero_warn(c10::str("The state of ", name, " was not saved, and starts anew."));
+    return rank_zero_warn(internal::str("The state of ", name, " was not saved, and starts anew."));
   const std::vector<torch::Tensor> parameters = parameters_of(optimizer);
   try {
     internal::load_through_archive(optimizer, values,
                                    parameters.empty() ? torch::kCPU : parameters[0].device());
   } catch (const c10::Error& error) {
-    throw CheckpointError(c10::str(name, " could not load its saved state: ", internal::message_of(error)));
+    throw CheckpointError(
+        internal::str(name, " could not load its saved state: ", internal::message_of(error)));
   }
 }
 

@@ -37,7 +37,7 @@ std::ostream& operator<<(std::ostream& stream, const DeviceRequest& request) {
 std::optional<std::vector<int>> parse_gpu_ids(const DeviceRequest& gpus, int device_count) {
   const internal::DeviceSelection selection = internal::select_gpus(gpus);
   if (!selection.is_set() || selection.is_zero()) return std::nullopt;
-  const std::string asked = c10::str("gpus=", gpus);
+  const std::string asked = internal::str("gpus=", gpus);
   if (device_count <= 0) {
     const bool built_with_cuda = at::detail::getCUDAHooks().hasCUDART();
     internal::refuse_missing_gpus(

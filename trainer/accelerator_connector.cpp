@@ -1,4 +1,5 @@
 #include <levin/accelerators/accelerator.h>
+#include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/plugins/environments/detection.h>
 #include <levin/plugins/environments/internal/stock_environments.h>
@@ -57,8 +58,8 @@ std::string choose_strategy(const GivenPlugins& given, const Placement& placemen
   if (strategy == "dp" || strategy == "single_device") check_one_process(strategy, placement);
   const bool needs_gpus = strategy == "dp" || (strategy == "ddp2" && placement.devices.size() > 1);
   if (!needs_gpus || !placed_on_cpu(placement) || given.training_type) return strategy;
-  rank_zero_warn(c10::str("strategy=", strategy, " spreads each batch over GPUs. On the CPU, the run uses ",
-                          automatic, "."));
+  rank_zero_warn(internal::str("strategy=", strategy,
+                               " spreads each batch over GPUs. On the CPU, the run uses ", automatic, "."));
   return automatic;
 }
 
@@ -118,7 +119,7 @@ std::shared_ptr<PrecisionPlugin> choose_precision(const TrainerOptions& options,
                    : apex_precision(level);
   if (!given.precision) return asked;
   if ((options.precision != 32 || !level.empty()) && asked->name() != given.precision->name()) {
-    misconfigured(level.empty() ? c10::str("precision=", options.precision) : "amp_level=" + level,
+    misconfigured(level.empty() ? internal::str("precision=", options.precision) : "amp_level=" + level,
                   " contradicts the precision plugin ", given.precision->name(),
                   " in plugins. Leave out one of the two.");
   }
@@ -168,14 +169,15 @@ AcceleratorConnector::AcceleratorConnector(const TrainerOptions& options)
 std::string AcceleratorConnector::describe() const {
   const Placement& placement = plan_.placement;
   const size_t count = placement.devices.size();
-  std::string devices = placed_on_cpu(placement) && count > 1 ? c10::str("cpu (", count, " processes)")
+  std::string devices = placed_on_cpu(placement) && count > 1 ? internal::str("cpu (", count, " processes)")
                                                               : internal::join(placement.devices);
-  if (placement.num_nodes > 1) devices += c10::str(" on each of ", placement.num_nodes, " nodes");
+  if (placement.num_nodes > 1) devices += internal::str(" on each of ", placement.num_nodes, " nodes");
   std::string strategy = plan_.training_type->name();
   if (const int ranks = launched_ranks(*placement.cluster_environment); ranks > 1) {
-    strategy += c10::str(" (", ranks, " ranks from ", placement.cluster_environment->name(), ")");
+    strategy += internal::str(" (", ranks, " ranks from ", placement.cluster_environment->name(), ")");
   }
-  return c10::str("Devices: ", devices, " | Strategy: ", strategy, " | Precision: ", plan_.precision->name());
+  return internal::str("Devices: ", devices, " | Strategy: ", strategy,
+                       " | Precision: ", plan_.precision->name());
 }
 
 }  // namespace levin

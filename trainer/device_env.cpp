@@ -4,7 +4,7 @@
 #include <levin/core/internal/text.h>
 #include <levin/plugins/training_type/internal/replica_set.h>
 #include <levin/plugins/training_type/internal/sync_batch_norm.h>
-#include <levin/plugins/training_type/internal/votes.h>
+#include <levin/plugins/training_type/training_type_plugin.h>
 #include <levin/trainer/device_env.h>
 #include <levin/trainer/internal/clipping.h>
 #include <levin/trainer/internal/device_env_plan.h>
@@ -152,10 +152,10 @@ void DeviceEnv::backward(const torch::Tensor& loss, const BackwardOptions& optio
   const AutocastGuard outside(device().type(), std::nullopt);
   parts.end_steps();
   const torch::Tensor scaled = loss.defined() ? parts.precision.scale_loss(loss) : loss;
-  const internal::BackwardPass pass{parts.wrapped, scaled.defined(), options.sync};
-  if (parts.reduces) internal::Voting::before_backward(parts.training_type, pass);
+  const BackwardPass pass{.has_loss = scaled.defined(), .sync = options.sync};
+  if (parts.reduces) parts.training_type.before_backward(parts.wrapped, pass);
   if (scaled.defined()) parts.wrapped.backward(scaled, options);
-  if (parts.reduces) internal::Voting::after_backward(parts.training_type, pass);
+  if (parts.reduces) parts.training_type.after_backward(parts.wrapped, pass);
   parts.has_reduced = options.sync || !distributed();
 }
 

@@ -67,6 +67,8 @@ struct TrainerOptions {
   bool logger = true;
   /// These take the place of the default loggers.
   std::vector<std::shared_ptr<Logger>> loggers = {};
+  /// PyTorch's float32 matmul precision: "highest", "high" (TF32) or "medium". Empty leaves it alone.
+  std::string matmul_precision = {};
   std::optional<int64_t> max_epochs = {};
   int64_t max_steps = -1;
   std::optional<Duration> max_time = {};
@@ -91,6 +93,8 @@ struct TrainerOptions {
   std::string uneven_inputs = "join";
   bool use_distributed_sampler = true;
   BatchLimit val_check_interval = 1.0;
+  std::optional<int64_t> val_check_steps = {};
+  std::optional<Duration> val_check_time = {};
 };
 
 }  // namespace levin

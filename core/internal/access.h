@@ -11,13 +11,15 @@ namespace levin::internal {
 
 /// The library's own way to the private parts of Context and Module.
 struct Access {
-  static std::unique_ptr<Context> make_context(RunState& run, RunServices& services, LogSink& sink,
-                                               torch::Device device) {
-    return std::unique_ptr<Context>(new Context(run, services, sink, device));
+  static std::unique_ptr<Context> make_context(RunState& run, LogSink& sink, torch::Device device,
+                                               std::mutex* turn = nullptr) {
+    return std::unique_ptr<Context>(new Context(run, sink, device, turn));
   }
 
   static RunState& run(const Context& context) { return context.run_; }
-  static RunServices& services(const Context& context) { return context.services_; }
+  static RunServices& services(const Context& context) {
+    return *context.changing("use an optimizer").services;
+  }
   static LogSink& sink(const Context& context) { return context.sink_; }
 
   /// The module's context, which is null outside a run.

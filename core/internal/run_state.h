@@ -17,6 +17,8 @@ enum class Phase { none, training, sanity_checking, validating, testing, predict
 /// The facts that a Context shows. The loops write them.
 struct RunState {
   Module* module = nullptr;
+  class RunServices* services = nullptr;
+  std::vector<std::shared_ptr<Callback>> callbacks = {};
   Collectives* collectives = nullptr;
   Logger* logger = nullptr;
   bool has_logger = false;
@@ -57,6 +59,7 @@ struct RunState {
   bool optimizer_stepped = false;
 
   int64_t accumulate_grad_batches = 1;
+  std::function<int64_t(int64_t)> accumulation_in_epoch = {};
   ClipAlgorithm gradient_clip_algorithm = ClipAlgorithm::norm;
   /// 0 for no clipping.
   double gradient_clip_val = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <levin/core/errors.h>
+#include <levin/core/internal/text.h>
 #include <levin/core/state.h>
 
 namespace levin::internal {
@@ -9,7 +10,7 @@ namespace levin::internal {
 inline int64_t saved_count(const State& state, int64_t least = 0) {
   const int64_t count = state.as_int();
   if (count < least || count > int64_t{1} << 48)
-    throw CheckpointError(c10::str("It holds the impossible count ", count, "."));
+    throw CheckpointError(str("It holds the impossible count ", count, "."));
   return count;
 }
 

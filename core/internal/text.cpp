@@ -10,7 +10,7 @@ namespace levin::internal {
 std::string list_names(const std::vector<std::string>& names, size_t most) {
   if (names.empty()) return "none";
   if (names.size() <= most) return join(names);
-  return c10::str(join(std::span(names).first(most)), " and ", names.size() - most, " more");
+  return str(join(std::span(names).first(most)), " and ", names.size() - most, " more");
 }
 
 std::string to_lower(std::string_view text) {

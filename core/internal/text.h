@@ -5,6 +5,7 @@
 #include <c10/util/StringUtil.h>
 
 #include <exception>
+#include <locale>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -12,15 +13,28 @@
 
 namespace levin::internal {
 
-/// Throws a MisconfigurationException whose message is `parts`, streamed one after another.
+/// Writes numbers alike whatever the program's global locale is.
+struct TextStream : std::ostringstream {
+  TextStream() { imbue(std::locale::classic()); }
+};
+
+/// `parts`, streamed one after another. `c10::str` would follow the global locale.
+template <class... Parts>
+std::string str(const Parts&... parts) {
+  TextStream text;
+  (text << ... << parts);
+  return std::move(text).str();
+}
+
+/// Throws a MisconfigurationException whose message is `parts`.
 template <class... Parts>
 [[noreturn]] void misconfigured(const Parts&... parts) {
-  throw MisconfigurationException(c10::str(parts...));
+  throw MisconfigurationException(str(parts...));
 }
 
 template <class Range>
 std::string join(const Range& items, std::string_view separator = ", ") {
-  std::ostringstream text;
+  TextStream text;
   std::string_view before;
   for (const auto& item : items) {
     text << before << item;

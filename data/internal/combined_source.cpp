@@ -110,8 +110,8 @@ class CombinedStream final : public BatchStream {
   void open_as_saved() {
     const State& saved = pass_.source_state;
     if (!saved.is_sequence() || saved.size() != members_.size()) {
-      throw CheckpointError(c10::str("The saved data position is not that of a combined DataLoader of ",
-                                     members_.size(), " members."));
+      throw CheckpointError(str("The saved data position is not that of a combined DataLoader of ",
+                                members_.size(), " members."));
     }
     for (size_t i = 0; i < members_.size(); ++i) {
       open_member(i, saved_count(saved[i]["lap"]), saved_count(saved[i]["position"]), saved[i]["source"]);

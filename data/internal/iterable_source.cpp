@@ -225,7 +225,7 @@ std::shared_ptr<BatchSource> make_iterable_source(std::shared_ptr<IterableDatase
   }
   if (dataset->yields_batches() && (options.batch_size != 1 || options.collate_fn)) {
     misconfigured("DataLoader got ",
-                  options.collate_fn ? "a collate_fn" : c10::str("batch_size=", options.batch_size),
+                  options.collate_fn ? "a collate_fn" : str("batch_size=", options.batch_size),
                   ", but the data set yields whole batches. Leave it unset.");
   }
   return std::make_shared<IterableSource>(std::move(dataset), std::move(options));

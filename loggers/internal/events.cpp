@@ -1,3 +1,4 @@
+#include <levin/core/internal/text.h>
 #include <levin/loggers/internal/crc.h>
 #include <levin/loggers/internal/events.h>
 #include <levin/loggers/internal/log_text.h>
@@ -38,14 +39,14 @@ Proto hyperparameter_value(const State& value) {
     const bool exact = value.kind() != State::Kind::integer || std::abs(number) < 0x1p53;
     if (std::isfinite(number) && exact) return Proto().float64(2, number);
   }
-  return Proto().bytes(3, valid_utf8(c10::str(value)));
+  return Proto().bytes(3, valid_utf8(str(value)));
 }
 
 void add_hyperparameters(const State& dict, const std::string& prefix, Proto& session) {
   for (size_t i = 0; i < dict.size(); ++i) {
     const State& key = dict.keys()[i];
     const State& value = dict.values()[i];
-    const std::string name = prefix + (key.is_string() ? key.as_string() : c10::str(key));
+    const std::string name = prefix + (key.is_string() ? key.as_string() : str(key));
     if (value.is_dict()) {
       add_hyperparameters(value, name + "/", session);
     } else {

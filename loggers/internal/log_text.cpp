@@ -51,9 +51,9 @@ std::string yaml_value(const State& value) {
     case State::Kind::string:
       return yaml_text(value.as_string());
     case State::Kind::tensor:
-      return value.as_tensor().numel() == 1 ? yaml_float(value.as_double()) : yaml_quoted(c10::str(value));
+      return value.as_tensor().numel() == 1 ? yaml_float(value.as_double()) : yaml_quoted(str(value));
     case State::Kind::opaque:
-      return yaml_quoted(c10::str(value));
+      return yaml_quoted(str(value));
     default:
       break;
   }
@@ -63,7 +63,7 @@ std::string yaml_value(const State& value) {
     if (value.is_dict()) items += yaml_value(value.keys()[i]) + ": ";
     items += yaml_value(value.values()[i]);
   }
-  return value.is_dict() ? c10::str('{', items, '}') : c10::str('[', items, ']');
+  return value.is_dict() ? str('{', items, '}') : str('[', items, ']');
 }
 
 }  // namespace
@@ -119,8 +119,7 @@ std::string hyperparameters_yaml(const State& hyperparameters) {
   if (hyperparameters.size() == 0) return "{}\n";
   std::string text;
   for (size_t i = 0; i < hyperparameters.size(); ++i) {
-    text +=
-        c10::str(yaml_value(hyperparameters.keys()[i]), ": ", yaml_value(hyperparameters.values()[i]), "\n");
+    text += str(yaml_value(hyperparameters.keys()[i]), ": ", yaml_value(hyperparameters.values()[i]), "\n");
   }
   return text;
 }

@@ -57,14 +57,13 @@ std::pair<torch::Tensor, torch::Tensor> TaskShape::rows(const torch::Tensor& pre
   const bool has_width = given && preds.dim() >= 2 && preds.size(1) == width;
   if (task == Task::binary && !same_shape) refuse_inputs("A binary metric needs one shape", preds, target);
   if (task == Task::multilabel && !(same_shape && has_width)) {
-    refuse_inputs(c10::str("A multilabel metric needs two tensors of shape [N, ", width, ", ...]"), preds,
-                  target);
+    refuse_inputs(str("A multilabel metric needs two tensors of shape [N, ", width, ", ...]"), preds, target);
   }
   if (!multiclass()) return {by_sample(preds), by_sample(target)};
   if (same_shape && !preds.is_floating_point()) return {preds.flatten(), target.flatten()};
   if (!has_width || preds.select(1, 0).sizes() != target.sizes()) {
-    refuse_inputs(c10::str("A multiclass metric needs scores [N, ", width,
-                           ", ...] or integer classes [N, ...], and a target [N, ...]"),
+    refuse_inputs(str("A multiclass metric needs scores [N, ", width,
+                      ", ...] or integer classes [N, ...], and a target [N, ...]"),
                   preds, target);
   }
   return {by_sample(preds), target.detach().flatten()};

@@ -1,3 +1,4 @@
+#include <levin/core/internal/text.h>
 #include <levin/optim/fused_optimizer.h>
 #include <levin/optim/internal/algorithms.h>
 
@@ -157,21 +158,21 @@ std::optional<std::string> find_bad_option(const Fields& options, bool scheduled
     const auto* number = std::get_if<double*>(&field.variable);
     if (number == nullptr) continue;
     if (!std::isfinite(**number) || (**number < 0 && !(scheduled && field.name == "lr"))) {
-      return c10::str(field.name, "=", **number, " is not valid. Give a finite number, 0 or more.");
+      return str(field.name, "=", **number, " is not valid. Give a finite number, 0 or more.");
     }
   }
   if (const auto* betas = find_variable<Betas>(options, "betas")) {
     const auto [first, second] = *betas;
     if (!(first >= 0 && first < 1 && second >= 0 && second < 1)) {
-      return c10::str("betas=(", first, ", ", second, ") is not valid. Each must be at least 0 and below 1.");
+      return str("betas=(", first, ", ", second, ") is not valid. Each must be at least 0 and below 1.");
     }
   }
   if (const bool* nesterov = find_variable<bool>(options, "nesterov"); nesterov && *nesterov && !scheduled) {
     const double momentum = *find_variable<double>(options, "momentum");
     const double dampening = *find_variable<double>(options, "dampening");
     if (momentum == 0 || dampening != 0) {
-      return c10::str("nesterov=true needs a momentum above 0 and no dampening, but got momentum=", momentum,
-                      " and dampening=", dampening, ".");
+      return str("nesterov=true needs a momentum above 0 and no dampening, but got momentum=", momentum,
+                 " and dampening=", dampening, ".");
     }
   }
   return std::nullopt;

@@ -1,4 +1,5 @@
 #include <levin/core/errors.h>
+#include <levin/core/internal/text.h>
 #include <levin/optim/internal/archive.h>
 
 #include <algorithm>
@@ -15,8 +16,8 @@ State from_ivalue(const c10::IValue& value) {
   if (value.isString()) return value.toStringRef();
   if (value.isTensor()) return value.toTensor();
   if (!value.isTuple() && !value.isList()) {
-    throw CheckpointError(c10::str("An optimizer's save() wrote a ", value.tagKind(), ", which a checkpoint ",
-                                   "cannot hold. Write numbers, text, tensors, lists and archives."));
+    throw CheckpointError(str("An optimizer's save() wrote a ", value.tagKind(), ", which a checkpoint ",
+                              "cannot hold. Write numbers, text, tensors, lists and archives."));
   }
   State items = value.isTuple() ? State::tuple() : State::list();
   for (const c10::IValue& item :
@@ -56,8 +57,8 @@ bool is_plain_key(const State& key) {
 
 void check_key(const State& key) {
   if (is_plain_key(key)) return;
-  throw CheckpointError(c10::str("An optimizer's archive has the key ", c10::str(key).substr(0, 80),
-                                 ". Keys may hold letters, digits and the signs _ - . / alone."));
+  throw CheckpointError(str("An optimizer's archive has the key ", str(key).substr(0, 80),
+                            ". Keys may hold letters, digits and the signs _ - . / alone."));
 }
 
 torch::serialize::InputArchive reopen(torch::serialize::OutputArchive& written,

@@ -13,7 +13,7 @@ namespace {
 
 template <class... Parts>
 [[noreturn]] void does_not_fit(const Parts&... parts) {
-  throw CheckpointError(c10::str("The saved optimizer state does not fit: ", parts...));
+  throw CheckpointError(str("The saved optimizer state does not fit: ", parts...));
 }
 
 SavedOptimizer::Group read_group(const GroupOptions& current, const State& saved, Algorithm algorithm) {
@@ -170,7 +170,7 @@ SavedOptimizer::SavedOptimizer(const torch::optim::Optimizer& optimizer, const S
   size_t position = 0;
   for (size_t g = 0; g < own_groups.size(); ++g) {
     for (const torch::Tensor& parameter : distinct(own_groups[g].params())) {
-      const std::string label = names.empty() ? c10::str("parameter ", position) : names.at(position);
+      const std::string label = names.empty() ? str("parameter ", position) : names.at(position);
       const State* entry = entries.find(ids.at(position++));
       if (entry == nullptr || (entry->is_dict() && std::ranges::all_of(entry->values(), &State::is_none)))
         continue;

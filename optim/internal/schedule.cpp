@@ -1,4 +1,5 @@
 #include <levin/core/internal/saved_count.h>
+#include <levin/core/internal/text.h>
 #include <levin/optim/internal/algorithms.h>
 #include <levin/optim/internal/schedule.h>
 
@@ -21,7 +22,7 @@ void StockScheduler::load_state_dict(const State& state) {
   // These mark the schedulers whose keys include all of exponential_lr's.
   for (const char* key : {"step_size", "milestones", "max_lrs"}) {
     if (state.contains(key) && !before.contains(key)) {
-      throw CheckpointError(c10::str("The saved state has '", key, "', so it is not that of ", name_, "."));
+      throw CheckpointError(str("The saved state has '", key, "', so it is not that of ", name_, "."));
     }
   }
   try {
@@ -32,7 +33,7 @@ void StockScheduler::load_state_dict(const State& state) {
     check();
   } catch (const std::exception& error) {
     load_fields(fields(), before, name_);
-    throw CheckpointError(c10::str("Cannot load the learning-rate schedule. ", message_of(error)));
+    throw CheckpointError(str("Cannot load the learning-rate schedule. ", message_of(error)));
   }
 }
 
@@ -40,7 +41,7 @@ std::vector<double> StockScheduler::per_group(std::string_view option, std::vect
                                               double all) const {
   if (each.empty()) each.assign(group_count(), all);
   require(each.size() == group_count(), option, State(each),
-          c10::str("Give one value for each of the ", group_count(), " parameter groups."));
+          str("Give one value for each of the ", group_count(), " parameter groups."));
   return each;
 }
 

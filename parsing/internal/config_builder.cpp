@@ -69,7 +69,7 @@ void ConfigBuilder::place(Node node, size_t anchor) {
   if (!container.is_dict()) {
     container.push_back(std::move(node.value));
   } else if (!parent.key) {
-    if (!node.value.is_string()) misconfigured("the key ", excerpt(c10::str(node.value)), " is not a name.");
+    if (!node.value.is_string()) misconfigured("the key ", excerpt(str(node.value)), " is not a name.");
     parent.key = node.value.as_string();
     if (container.contains(node.value)) {
       misconfigured("the key ", excerpt(*parent.key), " is given twice. Keep one.");

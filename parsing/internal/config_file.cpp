@@ -89,7 +89,7 @@ State parse_config(std::string_view bytes, const std::filesystem::path& name) {
     if (config.is_none()) return State::dict();
     if (!config.is_dict()) {
       misconfigured("it must hold 'key: value' pairs, with a space after each colon, but holds ",
-                    excerpt(c10::str(config)), ".");
+                    excerpt(str(config)), ".");
     }
     return config;
   } catch (const MisconfigurationException& error) {

@@ -37,11 +37,10 @@ std::string format_dict(const State& dict, bool yaml, const std::string& indent)
   for (size_t i = 0; i < dict.size(); ++i) {
     const State& key = dict.keys()[i];
     const std::string entry = format_value(dict.values()[i], yaml, inner);
-    lines.push_back(c10::str(yaml ? indent : inner,
-                             format_value(key.is_string() ? key : c10::str(key), yaml, ""),
-                             entry.starts_with('\n') ? ":" : ": ", entry));
+    lines.push_back(str(yaml ? indent : inner, format_value(key.is_string() ? key : str(key), yaml, ""),
+                        entry.starts_with('\n') ? ":" : ": ", entry));
   }
-  return yaml ? "\n" + join(lines, "\n") : c10::str("{\n", join(lines, ",\n"), "\n", indent, "}");
+  return yaml ? "\n" + join(lines, "\n") : str("{\n", join(lines, ",\n"), "\n", indent, "}");
 }
 
 std::string format_value(const State& value, bool yaml, const std::string& indent) {
@@ -54,9 +53,9 @@ std::string format_value(const State& value, bool yaml, const std::string& inden
     std::vector<std::string> items;
     items.reserve(value.size());
     for (const State& item : value.values()) items.push_back(format_value(item, false, indent));
-    return c10::str("[", join(items), "]");
+    return str("[", join(items), "]");
   }
-  const std::string text = value.is_string() ? value.as_string() : c10::str(value);
+  const std::string text = value.is_string() ? value.as_string() : str(value);
   return yaml && is_plain_yaml_word(text) ? text : in_quotes(text);
 }
 

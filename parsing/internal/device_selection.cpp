@@ -60,7 +60,7 @@ DeviceSelection select_devices(std::string_view option, const DeviceRequest& req
   } else if (const auto* text = std::get_if<std::string>(&request.value())) {
     selection = select_from_text(*text, lone_number);
   }
-  if (!selection) refuse_value(option, c10::str(request), device_request_forms);
+  if (!selection) refuse_value(option, str(request), device_request_forms);
   return *selection;
 }
 
@@ -68,8 +68,8 @@ DeviceSelection select_gpus(const DeviceRequest& gpus) {
   DeviceSelection selection = select_devices("gpus", gpus, LoneNumber::index);
   if (selection.kind != select_devices("gpus", gpus, LoneNumber::count).kind) {
     const int id = selection.ids.front();
-    rank_zero_warn(c10::str("gpus=\"", id, "\" means the GPU with index ", id, ". Write ", id,
-                            " for a count, or \"", id, ",\" for that index."));
+    rank_zero_warn(str("gpus=\"", id, "\" means the GPU with index ", id, ". Write ", id,
+                       " for a count, or \"", id, ",\" for that index."));
   }
   return selection;
 }

@@ -50,7 +50,7 @@ std::optional<std::string> nearest_name(std::string_view name, const std::vector
 std::string suggestion(std::string_view name, const std::vector<std::string>& known,
                        std::string_view prefix) {
   const auto nearest = nearest_name(name, known);
-  return nearest ? c10::str(" Did you mean ", prefix, *nearest, "?") : "";
+  return nearest ? str(" Did you mean ", prefix, *nearest, "?") : "";
 }
 
 }  // namespace levin::internal

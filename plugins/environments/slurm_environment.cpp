@@ -30,7 +30,7 @@ std::optional<int> slurm_step(const EnvironmentVariables& variables) {
 bool is_typed_into_task(const EnvironmentVariables& variables) {
   const auto task = internal::to_count(internal::text_variable(variables, {"SLURM_TASK_PID"}).value_or(""));
   if (!task || *task == getpid() || !variables.contains("SLURM_PTY_PORT")) return false;
-  const std::filesystem::path process = c10::str("/proc/", *task);
+  const std::filesystem::path process = internal::str("/proc/", *task);
   std::ifstream command(process / "cmdline");
   std::string word;
   std::getline(command, word, '\0');
@@ -145,16 +145,17 @@ void SLURMEnvironment::validate_settings(int processes_per_node, int num_nodes) 
 }
 
 std::string SLURMEnvironment::job_id() const {
-  return c10::str(internal::required_variable(variables_, {"SLURM_JOB_ID"}, "srun"), ".",
-                  slurm_step(variables_).value_or(0));
+  return internal::str(internal::required_variable(variables_, {"SLURM_JOB_ID"}, "srun"), ".",
+                       slurm_step(variables_).value_or(0));
 }
 
 void SLURMEnvironment::requeue() {
   if (!options_.auto_requeue) return;
   const auto array = internal::number_variable(variables_, {"SLURM_ARRAY_JOB_ID"});
   const std::string job =
-      array ? c10::str(*array, "_", internal::required_variable(variables_, {"SLURM_ARRAY_TASK_ID"}, "srun"))
-            : c10::str(internal::required_variable(variables_, {"SLURM_JOB_ID"}, "srun"));
+      array ? internal::str(*array, "_",
+                            internal::required_variable(variables_, {"SLURM_ARRAY_TASK_ID"}, "srun"))
+            : internal::str(internal::required_variable(variables_, {"SLURM_JOB_ID"}, "srun"));
   if (run_scontrol_requeue(job)) {
     rank_zero_info("Requeued SLURM job " + job + ".");
   } else {

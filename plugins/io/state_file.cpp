@@ -47,7 +47,7 @@ State load_selected_state(const std::filesystem::path& path, const internal::Sta
     if (internal::starts_safetensors_file(start)) return checked(internal::read_safetensors_file(file));
     refuse_foreign_file(start);
   } catch (const std::exception& error) {
-    throw CheckpointError(c10::str("Cannot read ", path.string(), ": ", internal::message_of(error)));
+    throw CheckpointError(internal::str("Cannot read ", path.string(), ": ", internal::message_of(error)));
   }
 }
 
@@ -70,7 +70,7 @@ void save_state(const State& state, const std::filesystem::path& path) {
     }
     file.commit();
   } catch (const std::exception& error) {
-    throw CheckpointError(c10::str("Cannot write ", path.string(), ": ", internal::message_of(error)));
+    throw CheckpointError(internal::str("Cannot write ", path.string(), ": ", internal::message_of(error)));
   }
 }
 

@@ -1,4 +1,5 @@
 #include <levin/core/errors.h>
+#include <levin/core/internal/text.h>
 #include <levin/plugins/io/state_file.h>
 #include <levin/plugins/io/torch_checkpoint_io.h>
 
@@ -13,7 +14,8 @@ State TorchCheckpointIO::load_checkpoint(const std::filesystem::path& path) { re
 void TorchCheckpointIO::remove_checkpoint(const std::filesystem::path& path) {
   std::error_code error;
   std::filesystem::remove(path, error);
-  if (error) throw CheckpointError(c10::str("Cannot remove ", path.string(), ": ", error.message(), "."));
+  if (error)
+    throw CheckpointError(internal::str("Cannot remove ", path.string(), ": ", error.message(), "."));
 }
 
 }  // namespace levin

@@ -51,7 +51,7 @@ State rename_weights(const State& saved, std::string_view prefix, const State& o
   if (!saved.is_dict()) return saved;
   State renamed = State::dict();
   for (const State& key : saved.keys()) {
-    const std::string name = key.is_string() ? key.as_string() : c10::str(key);
+    const std::string name = key.is_string() ? key.as_string() : internal::str(key);
     const auto match = match_wrapped_name(name, prefix, own);
     const std::string plain = match ? std::string(prefix) + *match : "";
     if (match && !renamed.contains(*match) && (plain == name || !saved.contains(plain))) {
@@ -88,7 +88,7 @@ void hide_unconvertible_weights(State& weights, const State& own) {
     const torch::ScalarType from = given->as_tensor().scalar_type(), to = own[name].as_tensor().scalar_type();
     const bool packed = from == c10::kFloat4_e2m1fn_x2 || to == c10::kFloat4_e2m1fn_x2;
     if (from != to && (packed || (c10::isComplexType(from) && !c10::isComplexType(to)))) {
-      weights.set(name, State::opaque(c10::str(*given), {}));
+      weights.set(name, State::opaque(internal::str(*given), {}));
     }
   }
 }
@@ -109,13 +109,13 @@ IncompatibleKeys load_weights(torch::nn::Module& module, const std::filesystem::
     skipped = load_state_dict(module, weights, {.strict = options.strict});
   } catch (const std::exception& error) {
     throw CheckpointError(
-        c10::str("Cannot load the weights in ", path.string(), ". ", internal::message_of(error)));
+        internal::str("Cannot load the weights in ", path.string(), ". ", internal::message_of(error)));
   }
   if (!skipped.empty()) {
-    rank_zero_warn(c10::str("Some weights in ", path.string(),
-                            " were not loaded. Missing: ", internal::list_names(skipped.missing_keys),
-                            ". Unexpected: ", internal::list_names(skipped.unexpected_keys),
-                            ". Misshapen: ", internal::list_names(skipped.misshapen_keys), "."));
+    rank_zero_warn(internal::str("Some weights in ", path.string(),
+                                 " were not loaded. Missing: ", internal::list_names(skipped.missing_keys),
+                                 ". Unexpected: ", internal::list_names(skipped.unexpected_keys),
+                                 ". Misshapen: ", internal::list_names(skipped.misshapen_keys), "."));
   }
   return skipped;
 }

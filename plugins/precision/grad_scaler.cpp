@@ -15,15 +15,15 @@ namespace {
 
 std::optional<std::string> find_bad_scaler_option(const GradScalerOptions& options) {
   if (!(options.init_scale > 0 && options.init_scale <= std::numeric_limits<float>::max())) {
-    return c10::str("init_scale=", options.init_scale, " must be above 0 and finite in float32.");
+    return internal::str("init_scale=", options.init_scale, " must be above 0 and finite in float32.");
   }
   if (!(options.growth_factor > 1))
-    return c10::str("growth_factor=", options.growth_factor, " must be above 1.");
+    return internal::str("growth_factor=", options.growth_factor, " must be above 1.");
   if (!(options.backoff_factor > 0 && options.backoff_factor < 1)) {
-    return c10::str("backoff_factor=", options.backoff_factor, " must be between 0 and 1.");
+    return internal::str("backoff_factor=", options.backoff_factor, " must be between 0 and 1.");
   }
   if (options.growth_interval < 1 || options.growth_interval > std::numeric_limits<int32_t>::max()) {
-    return c10::str("growth_interval=", options.growth_interval, " must be from 1 to 2147483647.");
+    return internal::str("growth_interval=", options.growth_interval, " must be from 1 to 2147483647.");
   }
   return std::nullopt;
 }
@@ -158,7 +158,7 @@ void GradScaler::load_state_dict(const State& state) {
                                    .growth_interval = state["growth_interval"].as_int(),
                                    .init_scale = state["scale"].as_double()};
   if (const auto problem = find_bad_scaler_option(saved)) {
-    throw CheckpointError(c10::str("The saved gradient scaler is not usable: ", *problem));
+    throw CheckpointError(internal::str("The saved gradient scaler is not usable: ", *problem));
   }
   restart(saved, std::clamp<int64_t>(state["_growth_tracker"].as_int(), 0, saved.growth_interval - 1));
 }

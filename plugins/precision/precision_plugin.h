@@ -49,10 +49,18 @@ class PrecisionPlugin {
   virtual void zero_grad(Optimizer& optimizer);
   /// Leaves true gradients on the optimizer's parameters. A second call before `step` does nothing.
   virtual void unscale(Optimizer& /*optimizer*/) {}
+  /// Between `unscale` and `step`: a float32 scalar on the gradients' device, which is 0 unless they
+  /// overflowed. Undefined if no step can be skipped. Where ranks hold different gradients, it is replaced
+  /// by the flag of all ranks.
+  virtual torch::Tensor found_overflow(Optimizer& /*optimizer*/) { return {}; }
+  virtual void set_found_overflow(Optimizer& /*optimizer*/, const torch::Tensor& /*found*/) {}
   /// Steps, unless the gradients overflowed. Unscales first if that has not happened.
   virtual void step(Optimizer& optimizer) { optimizer.step(); }
   /// Whether the optimizer's latest `step` was skipped. May read from the device.
   virtual bool step_was_skipped(Optimizer& /*optimizer*/) { return false; }
+  /// Starts to fetch that answer, so that asking later waits for this step alone, and not for the work
+  /// that follows it. Returns false if asking at once costs nothing more.
+  virtual bool prefetch_step_was_skipped(Optimizer& /*optimizer*/) { return false; }
   /// Follows the steps of one batch.
   virtual void update() {}
 

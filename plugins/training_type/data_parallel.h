@@ -18,6 +18,7 @@ class DataParallelPlugin : public TrainingTypePlugin {
   ~DataParallelPlugin() override;
 
   std::string name() const override { return "dp"; }
+  TrainingTypeTraits traits() const override { return {.replicates_module = true, .spans_processes = false}; }
   void setup(Module& module, Stage stage) override;
   void teardown() override;
   bool scatters_batches() const override { return true; }

@@ -141,23 +141,23 @@ Batch DDPPlugin::run_step(Module& module, StepKind kind, const Batch& batch, int
   return loss;
 }
 
-void DDPPlugin::before_backward(const internal::BackwardPass& pass) {
+void DDPPlugin::before_backward(Module& /*module*/, const BackwardPass& pass) {
   if (!pass.has_loss && parts_->batch_norm && parts_->batch_norm->has_layers()) {
     parts_->ranks->lifeline().skip_together(
         "returned no loss for a batch that other ranks train on. With sync_batchnorm they need its "
         "statistics, so skip a batch on all ranks or on none, or return the loss times zero.");
   }
-  parts_->exchange.value().before_backward(pass.has_loss, pass.reduce, pass.vote);
+  parts_->exchange.value().before_backward(pass.has_loss, pass.sync, pass.status);
   if (parts_->batch_norm) parts_->backward_scope.emplace(*parts_->batch_norm);
 }
 
-internal::Tally DDPPlugin::after_backward(const internal::BackwardPass& pass) {
+RankStatus DDPPlugin::after_backward(Module& /*module*/, const BackwardPass& pass) {
   parts_->backward_scope.reset();
-  if (!pass.reduce) return internal::Tally::of(pass.vote);
-  return parts_->exchange.value().after_backward(pass.has_loss, pass.vote);
+  if (!pass.sync) return pass.status;
+  return parts_->exchange.value().after_backward(pass.has_loss, pass.status);
 }
 
-internal::Tally DDPPlugin::agree(const internal::Vote& vote) {
+RankStatus DDPPlugin::all_reduce_status(const RankStatus& vote) {
   if (parts_->exchange) return parts_->exchange->agree(vote);
   const internal::Ballot ballot(vote, {}, parts_->ranks.value());
   parts_->ranks->host_channel().finish();

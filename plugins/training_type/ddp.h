@@ -40,6 +40,7 @@ class DDPPlugin : public TrainingTypePlugin {
   ~DDPPlugin() override;
 
   std::string name() const override { return "ddp"; }
+  TrainingTypeTraits traits() const override { return {.spans_processes = true}; }
   const DDPOptions& options() const { return options_; }
 
   void connect(const Placement& placement) override;
@@ -53,6 +54,9 @@ class DDPPlugin : public TrainingTypePlugin {
   void on_exception(const std::exception_ptr& error) override;
 
   Batch run_step(Module& module, StepKind kind, const Batch& batch, int64_t batch_idx) override;
+  void before_backward(Module& module, const BackwardPass& pass) override;
+  RankStatus after_backward(Module& module, const BackwardPass& pass) override;
+  RankStatus all_reduce_status(const RankStatus& own) override;
 
  protected:
   /// How many ranks share a node that has `devices`.
@@ -63,9 +67,6 @@ class DDPPlugin : public TrainingTypePlugin {
 
   // Gradients are reduced while backward runs, so there is no such moment to override.
   void reduce_gradients(Module& /*module*/) final {}
-  void before_backward(const internal::BackwardPass& pass) final;
-  internal::Tally after_backward(const internal::BackwardPass& pass) final;
-  internal::Tally agree(const internal::Vote& vote) final;
 
   DDPOptions options_;
   std::unique_ptr<Parts> parts_;

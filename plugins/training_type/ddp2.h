@@ -11,6 +11,7 @@ class DDP2Plugin : public DDPPlugin {
   using DDPPlugin::DDPPlugin;
 
   std::string name() const override { return "ddp2"; }
+  TrainingTypeTraits traits() const override { return {.replicates_module = true, .spans_processes = true}; }
 
   void connect(const Placement& placement) override;
   void setup(Module& module, Stage stage) override;

@@ -8,6 +8,7 @@ namespace levin {
 class SingleDevicePlugin : public TrainingTypePlugin {
  public:
   std::string name() const override { return "single_device"; }
+  TrainingTypeTraits traits() const override { return {.spans_processes = false}; }
 };
 
 }  // namespace levin

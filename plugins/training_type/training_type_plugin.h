@@ -4,8 +4,12 @@
 #include <levin/core/collectives.h>
 #include <levin/core/module.h>
 #include <levin/core/named_only.h>
+#include <levin/optim/optimizer_state.h>
+#include <levin/plugins/training_type/rank_status.h>
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,13 +17,6 @@ namespace levin {
 
 class Accelerator;
 class ClusterEnvironment;
-
-namespace internal {
-struct BackwardPass;
-struct Tally;
-struct Vote;
-struct Voting;
-}  // namespace internal
 
 /// Where the connector has placed a run.
 struct Placement {
@@ -34,6 +31,26 @@ struct Placement {
 
 enum class StepKind { training, validation, test, predict };
 
+/// What a training type can do. The Trainer asks this, and never goes by its name.
+struct TrainingTypeTraits {
+  NamedOnly _ = {};
+  /// Whether one process drives all of a node's devices, and splits each batch over them.
+  bool replicates_module = false;
+  /// Whether it can run as several processes. Unset, the Trainer checks nothing.
+  std::optional<bool> spans_processes = {};
+};
+
+/// One backward pass on this rank.
+struct BackwardPass {
+  NamedOnly _ = {};
+  /// Without a loss this rank has nothing to add, and autograd does not run.
+  bool has_loss = true;
+  /// This rank's, for a pass that syncs.
+  RankStatus status = {};
+  /// Whether the gradients are exchanged after it, or only accumulated.
+  bool sync = true;
+};
+
 /// How a run is spread over devices and processes. The defaults are those of a single device.
 ///
 /// A plugin of your own with several ranks overrides `collectives` and `reduce_gradients`, and gives
@@ -44,6 +61,7 @@ class TrainingTypePlugin {
 
   /// "single_device", "dp", "ddp", "ddp2", or a name of your own.
   virtual std::string name() const = 0;
+  virtual TrainingTypeTraits traits() const { return {}; }
 
   /// Called once, when the Trainer is built. Starts or joins the other ranks, if there are any.
   virtual void connect(const Placement& placement) { placement_ = placement; }
@@ -72,16 +90,36 @@ class TrainingTypePlugin {
   /// step. Every rank calls it, also one that had no loss and so may have no gradients.
   virtual void reduce_gradients(Module& module);
 
+  /// These two surround each backward pass, on every rank. After one that syncs, the gradients are
+  /// reduced, and the result is all ranks' statuses merged. The default calls `reduce_gradients` and
+  /// `all_reduce_status`; override both of these to exchange while backward runs.
+  virtual void before_backward(Module& /*module*/, const BackwardPass& /*pass*/) {}
+  virtual RankStatus after_backward(Module& module, const BackwardPass& pass);
+  /// All ranks' statuses merged, by an exchange of its own.
+  virtual RankStatus all_reduce_status(const RankStatus& own);
+
+  // The update. Every rank makes these calls, in the same order. The defaults suit ranks that all hold
+  // the same gradients and optimizer state.
+
+  /// The 2-norm by which these parameters' gradients are clipped, as a scalar on their device.
+  virtual torch::Tensor gradient_norm(const std::vector<torch::Tensor>& parameters);
+  /// `found` is a float32 scalar that is not 0 if this rank's gradients overflowed. The step is skipped,
+  /// and the loss scale lowered, unless the result is 0.
+  virtual torch::Tensor reduce_overflow(const torch::Tensor& found) { return found; }
+  /// Surrounds each step of an optimizer, also one that an overflow skips. It must call `step` once.
+  virtual void optimizer_step(torch::optim::Optimizer& /*optimizer*/, const std::function<void()>& step) {
+    step();
+  }
+  /// What a checkpoint keeps of an optimizer. Rank zero's result is written, and every rank loads it.
+  virtual State optimizer_state(const torch::optim::Optimizer& optimizer, const optim::ParameterNamer& namer);
+  /// Comes before `setup`. State that does not fit is a CheckpointError.
+  virtual void load_optimizer_state(torch::optim::Optimizer& optimizer, const State& state,
+                                    const optim::ParameterNamer& namer);
+
  protected:
   const Placement& placement() const { return placement_; }
 
  private:
-  friend internal::Voting;
-
-  virtual void before_backward(const internal::BackwardPass& /*pass*/) {}
-  virtual internal::Tally after_backward(const internal::BackwardPass& pass);
-  virtual internal::Tally agree(const internal::Vote& vote);
-
   Placement placement_;
   Collectives one_process_;
 };

@@ -1,3 +1,4 @@
+#include <levin/core/internal/text.h>
 #include <levin/core/weights.h>
 #include <levin/plugins/io/checkpoint_io.h>
 #include <levin/plugins/io/internal/checkpoint_format.h>
@@ -137,7 +138,7 @@ std::vector<std::string> callback_keys(const Run& run) {
   for (const auto& callback : run.hooks.callbacks) {
     const std::string key = callback->state_key();
     const int use = ++uses[key];
-    keys.push_back(use == 1 ? key : c10::str(key, " #", use));
+    keys.push_back(use == 1 ? key : str(key, " #", use));
   }
   return keys;
 }

@@ -70,7 +70,7 @@ FoundCheckpoint find_best(const Run& run, const ModelCheckpoint* saver) {
     }
   }
   throw CheckpointError(
-      c10::str("ckpt_path=best, but ", last.file, " names no best checkpoint. Use last, or name a file."));
+      str("ckpt_path=best, but ", last.file, " names no best checkpoint. Use last, or name a file."));
 }
 
 }  // namespace
@@ -82,8 +82,7 @@ FoundCheckpoint find_checkpoint(Run& run, const std::filesystem::path& ckpt_path
     return State::list({result.file.string(), result.log_dir.string()});
   });
   if (found[0].as_string().empty()) {
-    const std::string problem =
-        c10::str("ckpt_path=", ckpt_path.string(), ", but no checkpoint has been saved");
+    const std::string problem = str("ckpt_path=", ckpt_path.string(), ", but no checkpoint has been saved");
     if (run.state.stage != Stage::fit) throw CheckpointError(problem + ". Fit first, or name a file.");
     rank_zero_info(problem + ": starting afresh.");
   }

@@ -12,9 +12,9 @@ torch::Tensor value_across_resume(const std::string& name, const Metric& metric,
   try {
     return metric.compute_from(states);
   } catch (const std::exception& error) {
-    throw CheckpointError(c10::str("The metric '", name,
-                                   "' cannot be computed from its states before and after the resume. ",
-                                   message_of(error)));
+    throw CheckpointError(str("The metric '", name,
+                              "' cannot be computed from its states before and after the resume. ",
+                              message_of(error)));
   }
 }
 
@@ -72,7 +72,7 @@ void EpochValues::merge(const State& other) {
                             .suffix = saved["suffix"].as_string()};
     const int64_t op = saved["op"].as_int();
     if (op < 0 || op > static_cast<int>(ReduceOp::max))
-      throw CheckpointError(c10::str("No reduction has the number ", op, "."));
+      throw CheckpointError(str("No reduction has the number ", op, "."));
     Entry& target = entry(audience, static_cast<ReduceOp>(op));
     target.numbers.merge(saved["numbers"]);
     for (const State& metric : saved["metrics"].values()) target.restored.push_back(metric);

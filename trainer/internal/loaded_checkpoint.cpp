@@ -42,7 +42,7 @@ Progress lightning_progress(const State& checkpoint) {
 void check_count(std::string_view what, size_t saved, size_t configured) {
   if (saved == configured) return;
   throw CheckpointError(
-      c10::str("It holds ", saved, " ", what, ", but configure_optimizers made ", configured, "."));
+      str("It holds ", saved, " ", what, ", but configure_optimizers made ", configured, "."));
 }
 
 }  // namespace
@@ -54,9 +54,8 @@ LoadedCheckpoint::LoadedCheckpoint(Run& run, std::filesystem::path path)
       throw CheckpointError("It has no 'state_dict'. For a file of weights alone, use load_weights.");
     if (const State* own = checkpoint_.find(kLevinKey)) {
       if (const int64_t format = (*own)[kFormatVersionKey].as_int(); format < 1 || format > kFormatVersion) {
-        throw CheckpointError(c10::str("It has format version ", format,
-                                       ", and this Levin reads up to version ", kFormatVersion,
-                                       ". Upgrade Levin."));
+        throw CheckpointError(str("It has format version ", format, ", and this Levin reads up to version ",
+                                  kFormatVersion, ". Upgrade Levin."));
       }
       if (const State* id = own->find("run_id")) run_id_ = id->as_string();
     }
@@ -72,13 +71,13 @@ void LoadedCheckpoint::naming_the_file(const std::function<void()>& work) const 
   try {
     work();
   } catch (const CheckpointError& error) {
-    throw CheckpointError(c10::str("Cannot use the checkpoint ", path_, ". ", error.what()));
+    throw CheckpointError(str("Cannot use the checkpoint ", path_, ". ", error.what()));
   }
 }
 
 void LoadedCheckpoint::restore_weights() {
   naming_the_file([&] { load_state_dict(run_.module, checkpoint_["state_dict"]); });
-  rank_zero_info(c10::str("Loaded the weights of ", path_.string()));
+  rank_zero_info(str("Loaded the weights of ", path_.string()));
 }
 
 void LoadedCheckpoint::check_resumable() const {
@@ -113,8 +112,8 @@ void LoadedCheckpoint::restore_training() {
   });
   run_.session.resuming = true;
   run_.session.saved_batches = run_.session.progress.total_batches;
-  rank_zero_info(c10::str("Resuming from ", path_.string(), " at epoch ", run_.session.progress.epoch,
-                          ", step ", global_step_));
+  rank_zero_info(str("Resuming from ", path_.string(), " at epoch ", run_.session.progress.epoch, ", step ",
+                     global_step_));
 }
 
 void LoadedCheckpoint::restore_session(const State& own) {
@@ -166,8 +165,8 @@ void LoadedCheckpoint::note_changes(const State& own) const {
   const auto note = [](std::string_view what, const State& before, const State& now,
                        std::string_view effect) {
     if (before != now)
-      rank_zero_warn(c10::str("The ", what, " was ", before, " and is now ", now,
-                              ", so the resume is not exact: ", effect, "."));
+      rank_zero_warn(str("The ", what, " was ", before, " and is now ", now,
+                         ", so the resume is not exact: ", effect, "."));
   };
   note("device", own["device"], c10::DeviceTypeName(run_.device.type(), true),
        "rounding and random numbers differ");

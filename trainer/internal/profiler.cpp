@@ -1,4 +1,5 @@
 #include <levin/callbacks/internal/table.h>
+#include <levin/core/internal/text.h>
 #include <levin/loggers/internal/log_file.h>
 #include <levin/trainer/internal/profiler.h>
 
@@ -22,7 +23,7 @@ double microseconds(Profiler::Clock::duration time) {
 }
 
 std::string with_decimals(double value, int decimals) {
-  std::ostringstream text;
+  TextStream text;
   text << std::fixed << std::setprecision(decimals) << value;
   return text.str();
 }

@@ -106,8 +106,8 @@ Rig::Rig(TrainerOptions given)
   plan.training_type->connect(plan.placement);
   rank_zero_info(connector.describe());
   if (options.fast_dev_run > 0) {
-    rank_zero_info(c10::str("fast_dev_run: each loop runs ", options.fast_dev_run,
-                            " batch(es), with no logs or checkpoints."));
+    rank_zero_info(str("fast_dev_run: each loop runs ", options.fast_dev_run,
+                       " batch(es), with no logs or checkpoints."));
   }
 }
 

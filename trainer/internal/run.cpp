@@ -97,6 +97,7 @@ Run::Run(Rig& owner, Module& model, DataModule* data, Stage stage, RunOptions gi
       device(training_type.root_device()),
       session(session_for(rig, module, stage)),
       state{.module = &module,
+            .services = this,
             .collectives = &collectives,
             .logger = &rig.loggers,
             .has_logger = !rig.loggers.empty(),
@@ -112,7 +113,7 @@ Run::Run(Rig& owner, Module& model, DataModule* data, Stage stage, RunOptions gi
             .gradient_clip_algorithm = clip_algorithm_of(options),
             .gradient_clip_val = options.gradient_clip_val.value_or(0)},
       profiler_(make_profiler(options)),
-      context_(Access::make_context(state, *this, session.log_book, device)),
+      context_(Access::make_context(state, session.log_book, device)),
       hooks{
           run_options.callbacks ? rig.callbacks_for_call(*run_options.callbacks) : rig.callbacks_for(module),
           module, *context_, profiler_.get()},
@@ -122,6 +123,7 @@ Run::Run(Rig& owner, Module& model, DataModule* data, Stage stage, RunOptions gi
     state.optimizer_configs = *session.optimizers;
     state.optimizers = distinct_optimizers(state.optimizer_configs);
   }
+  state.callbacks = hooks.callbacks;
   session.log_book.place = {};
   show_progress();
   Access::context_of(module) = context_.get();
@@ -178,9 +180,9 @@ void Run::begin() {
 
   const std::filesystem::path requested = requested_checkpoint(rig, state.stage, run_options);
   if (state.stage != Stage::fit && requested.empty() && !rig.first_ckpt_path.empty()) {
-    rank_zero_warn(c10::str("The option ckpt_path=", rig.first_ckpt_path.string(),
-                            " is where the first fit resumes from. For ", to_string(state.stage),
-                            " to take its weights, pass it to that call."));
+    rank_zero_warn(str("The option ckpt_path=", rig.first_ckpt_path.string(),
+                       " is where the first fit resumes from. For ", to_string(state.stage),
+                       " to take its weights, pass it to that call."));
   }
   FoundCheckpoint found = find_checkpoint(*this, requested);
   state.ckpt_path = found.file;
@@ -257,7 +259,7 @@ void Run::finish() {
   if (!profiler_) return;
   rank_zero_print(profiler_->report());
   if (options.profiler == "trace" && collectives.is_global_zero()) {
-    const auto path = state.log_dir / c10::str(to_string(state.stage), "_trace.json");
+    const auto path = state.log_dir / str(to_string(state.stage), "_trace.json");
     profiler_->write_trace(path, collectives.global_rank());
     rank_zero_info("Wrote the trace " + path.string());
   }

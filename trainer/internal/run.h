@@ -5,7 +5,7 @@
 #include <levin/data/data_module.h>
 #include <levin/data/internal/batch_stream.h>
 #include <levin/plugins/precision/precision_plugin.h>
-#include <levin/plugins/training_type/internal/votes.h>
+#include <levin/plugins/training_type/training_type_plugin.h>
 #include <levin/trainer/internal/hooks.h>
 #include <levin/trainer/internal/random_state.h>
 #include <levin/trainer/internal/rig.h>
@@ -39,7 +39,7 @@ class Run final : public RunServices {
   /// Calls the module's step under the run's precision and training type.
   Batch step_module(StepKind kind, const Batch& batch, int64_t batch_idx);
   /// Every rank must call it.
-  Tally agree(const Vote& vote) { return Voting::agree(training_type, vote); }
+  RankStatus agree(const RankStatus& vote) { return training_type.all_reduce_status(vote); }
   /// Shows the session's counters in the Context.
   void show_progress();
   /// Sends values to the loggers, with the epoch.

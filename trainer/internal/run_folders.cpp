@@ -43,10 +43,10 @@ fs::path claim_run_folder(const fs::path& root) {
   std::error_code error;
   fs::create_directories(root / kLogsFolder, error);
   for (uint64_t number = folders.empty() ? 0 : uint64_t{folders.begin()->first} + 1; !error; ++number) {
-    fs::path folder = root / kLogsFolder / c10::str(kVersionPrefix, number);
+    fs::path folder = root / kLogsFolder / str(kVersionPrefix, number);
     if (!fs::create_directory(folder, error)) continue;
     std::random_device random;
-    replace_log_file(folder / kRunIdFile, c10::str(random(), "-", random(), "\n"));
+    replace_log_file(folder / kRunIdFile, str(random(), "-", random(), "\n"));
     return folder;
   }
   misconfigured("default_root_dir=", root, ": cannot make a folder in ", root / kLogsFolder, ": ",

@@ -202,7 +202,7 @@ std::vector<Batch> EvaluationLoop::run_loader(size_t index, const std::function<
     const Batch prediction = run_batch(run_.prepare_batch(*batch, *stream), batch_idx);
     if (predicting && run_.run_options.return_predictions) predictions.push_back(prediction.to(torch::kCPU));
   }
-  if (run_.agree({.batches_ahead = found_empty || length == 0 ? 0 : 1}).most_ahead == 0)
+  if (run_.agree({.most_batches = found_empty || length == 0 ? 0 : 1}).most_batches == 0)
     misconfigured("The ", flavour_.name, " loader is empty.");
   return predictions;
 }

@@ -45,9 +45,9 @@ class FitLoop {
   void save_position();
   void conclude();
   void requeue();
-  Vote vote();
+  RankStatus vote();
   void agree();
-  void heed(const Tally& tally);
+  void heed(const RankStatus& tally);
   void decide_stop();
   int signal() const { return signals_ ? signals_->received() : 0; }
 
@@ -62,7 +62,7 @@ class FitLoop {
   std::optional<SignalWatch> signals_;
 
   /// What the ranks have agreed on so far.
-  Tally agreed_;
+  RankStatus agreed_;
   std::optional<StopReason> stop_;
   CheckpointPoint point_;
   /// The latest batch, which stands in for the callbacks once this rank's data has run out.

@@ -41,8 +41,8 @@ void FitLoop::prepare() {
   if (run_.options.reload_dataloaders_every_n_epochs > 0 && progress_.epoch != loaded_epoch_) load_data();
   check_schedules(run_);
   optimization_.emplace(run_, [this] {
-    Vote with_data = vote();
-    with_data.batches_ahead = feed_.batches_ahead();
+    RankStatus with_data = vote();
+    with_data.fewest_batches = with_data.most_batches = feed_.batches_ahead();
     return with_data;
   });
 
@@ -97,7 +97,7 @@ void FitLoop::conclude() {
     const char* name = agreed_.signal == SIGINT    ? "SIGINT"
                        : agreed_.signal == SIGTERM ? "SIGTERM"
                                                    : "SIGUSR1";
-    rank_zero_info(c10::str("Stopped by ", name, " at step ", progress_.global_step, "."));
+    rank_zero_info(str("Stopped by ", name, " at step ", progress_.global_step, "."));
     if (agreed_.signal == SIGUSR1 && !limit_reached(run_) && run_.collectives.is_global_zero()) requeue();
   } else if (stop_ == StopReason::requested && run_.agree({.stop = time_is_up(run_)}).stop) {
     stop_ = StopReason::limit_reached;
@@ -119,13 +119,13 @@ void FitLoop::requeue() {
   }
 }
 
-Vote FitLoop::vote() {
+RankStatus FitLoop::vote() {
   return {.signal = signal(), .stop = *state_.should_stop, .sync_values = book_.has_values_to_sync()};
 }
 
 void FitLoop::agree() { heed(run_.agree(vote())); }
 
-void FitLoop::heed(const Tally& tally) {
+void FitLoop::heed(const RankStatus& tally) {
   agreed_.signal = std::max(agreed_.signal, tally.signal);
   agreed_.sync_values |= tally.sync_values;
   agreed_.stop |= tally.stop;

@@ -29,7 +29,7 @@ void check_loss(const torch::Tensor& loss, const char* source) {
 
 }  // namespace
 
-Optimization::Optimization(Run& run, std::function<Vote()> cast_vote)
+Optimization::Optimization(Run& run, std::function<RankStatus()> cast_vote)
     : run_(run), cast_vote_(std::move(cast_vote)) {
   const RunState& state = run.state;
   const bool automatic = run.module.automatic_optimization;
@@ -82,13 +82,15 @@ void Optimization::backward(const torch::Tensor& loss, double weight, const Back
   const Hooks& hooks = run_.hooks;
   const torch::Tensor scaled = loss.defined() ? run_.precision.scale_loss(loss) : loss;
   if (scaled.defined()) hooks.call(LEVIN_HOOK(on_before_backward), scaled);
-  BackwardPass pass{run_.module, scaled.defined(), options.sync, options.sync ? cast_vote_() : Vote()};
-  pass.vote.weight = weight;
-  Voting::before_backward(run_.training_type, pass);
+  BackwardPass pass{.has_loss = scaled.defined(),
+                    .status = options.sync ? cast_vote_() : RankStatus(),
+                    .sync = options.sync};
+  pass.status.weight = weight;
+  run_.training_type.before_backward(run_.module, pass);
   if (scaled.defined()) hooks.call_module("backward", [&] { run_.module.backward(scaled, options); });
   {
     const auto span = hooks.phase("reduce_gradients");
-    const Tally tally = Voting::after_backward(run_.training_type, pass);
+    const RankStatus tally = run_.training_type.after_backward(run_.module, pass);
     if (options.sync) outcome_.tally = tally;
   }
   if (scaled.defined()) hooks.call(LEVIN_HOOK(on_after_backward));

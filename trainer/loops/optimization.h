@@ -16,7 +16,7 @@ class Optimization {
     /// Detached, or undefined for a skipped batch.
     torch::Tensor loss = {};
     /// Everyone's votes, if the batch reduced gradients.
-    std::optional<Tally> tally = {};
+    std::optional<RankStatus> tally = {};
     /// The batch counts towards `global_step`.
     bool stepped = false;
     /// The optimizers were given gradients.
@@ -24,7 +24,7 @@ class Optimization {
   };
 
   /// Refuses options that the module's way of optimising cannot honour.
-  Optimization(Run& run, std::function<Vote()> cast_vote);
+  Optimization(Run& run, std::function<RankStatus()> cast_vote);
   Optimization(const Optimization&) = delete;
   Optimization& operator=(const Optimization&) = delete;
   ~Optimization() { run_.optimization = nullptr; }
@@ -51,7 +51,7 @@ class Optimization {
   void require_manual(const char* function) const;
 
   Run& run_;
-  std::function<Vote()> cast_vote_;
+  std::function<RankStatus()> cast_vote_;
 
   // The batch in progress.
   const Batch* batch_ = nullptr;

@@ -13,8 +13,8 @@ void TrainingFeed::load() { loader_ = run_.data().train_dataloader(); }
 
 void TrainingFeed::measure() {
   const std::optional<int64_t> own = loader_->size(run_.shard(Shard::By::samples));
-  const Tally tally = run_.agree({.batches_ahead = own.value_or(-1)});
-  const auto length = tally.fewest_ahead < 0 ? std::nullopt : std::optional(agreed(tally));
+  const RankStatus tally = run_.agree({.fewest_batches = own.value_or(-1), .most_batches = own.value_or(-1)});
+  const auto length = tally.fewest_batches < 0 ? std::nullopt : std::optional(agreed(tally));
   const char* option = is_zero(run_.options.overfit_batches) ? "limit_train_batches" : "overfit_batches";
   run_.state.num_training_batches = limited_length(run_.options.limit_train_batches, length, option);
 }
@@ -52,7 +52,7 @@ int64_t TrainingFeed::batches_ahead() {
   return stream_ && at_most > 0 && !end_known_ ? stream_->available(at_most) : 0;
 }
 
-void TrainingFeed::learn(const Tally& tally) {
+void TrainingFeed::learn(const RankStatus& tally) {
   if (end_known_) return;
   known_ = taken_ + agreed(tally);
   end_known_ = agreed(tally) < lookahead();
@@ -61,7 +61,7 @@ void TrainingFeed::learn(const Tally& tally) {
 bool TrainingFeed::has_next() {
   if (known_ == taken_ && !end_known_) {
     const auto span = run_.hooks.phase("train_dataloader_next");
-    learn(run_.agree({.batches_ahead = batches_ahead()}));
+    learn(run_.agree({.fewest_batches = batches_ahead(), .most_batches = batches_ahead()}));
   }
   return known_ > taken_;
 }

@@ -31,12 +31,12 @@ class TrainingFeed {
 
   /// For this rank's vote, and from the tally of that vote.
   int64_t batches_ahead();
-  void learn(const Tally& tally);
+  void learn(const RankStatus& tally);
 
  private:
   int64_t lookahead() const;
-  int64_t agreed(const Tally& tally) const {
-    return stops_at_shortest_ ? tally.fewest_ahead : tally.most_ahead;
+  int64_t agreed(const RankStatus& tally) const {
+    return stops_at_shortest_ ? tally.fewest_batches : tally.most_batches;
   }
 
   Run& run_;

@@ -81,7 +81,8 @@ int64_t scale_batch_size(const TrainerOptions& trainer_options, Module& module,
   for (int trial = 0; trial < options.max_trials && size > fitting; ++trial) {
     Trainer trainer = trial_trainer(for_trials, trial > 0);
     const TrialOutcome outcome = try_batch_size(std::move(trainer), module, make_loader(size));
-    rank_zero_info(c10::str("scale_batch_size: ", size, " ", verdicts[static_cast<size_t>(outcome)], "."));
+    rank_zero_info(
+        internal::str("scale_batch_size: ", size, " ", verdicts[static_cast<size_t>(outcome)], "."));
     ran_out = ran_out || outcome == TrialOutcome::out_of_memory;
     if (outcome == TrialOutcome::holds_all_data && !ran_out) return size;
     if (outcome == TrialOutcome::fits || outcome == TrialOutcome::holds_all_data) {

@@ -95,9 +95,10 @@ LRFindResult sweep_rates(const TrainerOptions& trainer_options, Module& module, 
   internal::run_trial(trainer, module, data, sweep);
   if (sweep->result.lr.empty()) internal::misconfigured("lr_find needs training_step to return its loss.");
   const std::optional<double> rate = sweep->result.suggestion();
-  rank_zero_info(c10::str("lr_find: ", sweep->result.lr.size(), " steps. ",
-                          rate ? c10::str("Suggested learning rate: ", *rate)
-                               : "No suggestion: the loss did not fall. Try another range, or more steps."));
+  rank_zero_info(
+      internal::str("lr_find: ", sweep->result.lr.size(), " steps. ",
+                    rate ? internal::str("Suggested learning rate: ", *rate)
+                         : "No suggestion: the loss did not fall. Try another range, or more steps."));
   return sweep->result;
 }
 
@@ -133,7 +134,7 @@ void LRFindResult::plot(const std::filesystem::path& path) const {
     file.commit();
   } catch (const std::exception& error) {
     throw std::runtime_error(
-        c10::str("Cannot write the plot ", path.string(), ": ", internal::message_of(error)));
+        internal::str("Cannot write the plot ", path.string(), ": ", internal::message_of(error)));
   }
 }
 

@@ -1,3 +1,4 @@
+#include <levin/core/internal/text.h>
 #include <levin/plugins/io/internal/atomic_file.h>
 #include <levin/plugins/io/internal/crc32.h>
 
@@ -22,7 +23,7 @@ constexpr time_t kAbandonedSeconds = 3600;
 std::string temporary_start_of_this_host() {
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
-  return c10::str(kTemporaryStart, zip_crc32(host.data()), "-");
+  return str(kTemporaryStart, zip_crc32(host.data()), "-");
 }
 
 // A live writer holds a lock on its temporary. Some file systems have no locks, or none that other
@@ -80,7 +81,7 @@ AtomicFile::AtomicFile(const std::filesystem::path& path) {
 
   std::random_device random;
   while (true) {
-    temporary_ = folder / c10::str(start, random(), "-", random(), kTemporaryEnd);
+    temporary_ = folder / str(start, random(), "-", random(), kTemporaryEnd);
     file_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666));
     if (!file_) system_fault();
     // Another writer may have taken the file for abandoned in the moment before the lock.

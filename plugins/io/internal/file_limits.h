@@ -1,6 +1,7 @@
 #pragma once
 
 #include <levin/core/errors.h>
+#include <levin/core/internal/text.h>
 #include <levin/parsing/internal/scalars.h>
 
 #include <c10/util/StringUtil.h>
@@ -35,7 +36,7 @@ struct FileLimits {
 /// Throws the cause of a failure. The function that knows the file's name adds it.
 template <class... Parts>
 [[noreturn]] void file_fault(const Parts&... parts) {
-  throw CheckpointError(c10::str(parts...));
+  throw CheckpointError(str(parts...));
 }
 
 inline void check_limit(uint64_t amount, uint64_t limit, const char* what) {

@@ -1,3 +1,4 @@
+#include <levin/core/internal/text.h>
 #include <levin/plugins/io/internal/dtypes.h>
 #include <levin/plugins/io/internal/pickle_format.h>
 #include <levin/plugins/io/internal/pickle_graph.h>
@@ -187,7 +188,7 @@ class PickleEvaluator {
       text.assign(digits.data(),
                   std::to_chars(digits.data(), digits.data() + digits.size(), value.as_double()).ptr);
     } else {
-      text = c10::str(value);
+      text = str(value);
     }
     count_text(text.size());
     return text;

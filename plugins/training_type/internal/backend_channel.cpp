@@ -20,7 +20,7 @@ class BackendChannel final : public Channel {
     try {
       backend_->shutdown();
     } catch (const std::exception& error) {
-      rank_zero_warn(c10::str(backend_->getBackendName(), " did not shut down: ", message_of(error)));
+      rank_zero_warn(str(backend_->getBackendName(), " did not shut down: ", message_of(error)));
     }
   }
 
@@ -73,8 +73,8 @@ class BackendChannel final : public Channel {
     try {
       call();
     } catch (const std::exception& error) {
-      lifeline_.lose_and_throw(c10::str("An exchange through ", backend_->getBackendName(),
-                                        " failed on rank ", lifeline_.rank(), ": ", message_of(error)),
+      lifeline_.lose_and_throw(str("An exchange through ", backend_->getBackendName(), " failed on rank ",
+                                   lifeline_.rank(), ": ", message_of(error)),
                                std::chrono::seconds(1));
     }
   }

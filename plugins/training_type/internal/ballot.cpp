@@ -6,40 +6,41 @@
 
 namespace levin::internal {
 
-static_assert(std::is_trivially_copyable_v<Vote>, "Votes travel as their bytes.");
+static_assert(std::is_trivially_copyable_v<RankStatus>, "Votes travel as their bytes.");
 
-Ballot::Ballot(const Vote& vote, const std::vector<uint8_t>& flags, GroupCollectives& ranks)
+Ballot::Ballot(const RankStatus& vote, const std::vector<uint8_t>& flags, GroupCollectives& ranks)
     : world_size_(ranks.world_size()),
-      rows_(torch::empty({world_size_, static_cast<int64_t>(sizeof(Vote) + flags.size())}, torch::kByte)) {
+      rows_(torch::empty({world_size_, static_cast<int64_t>(sizeof(RankStatus) + flags.size())},
+                         torch::kByte)) {
   const torch::Tensor own = torch::empty({rows_.size(1)}, torch::kByte);
-  std::memcpy(own.data_ptr(), &vote, sizeof(Vote));
-  std::ranges::copy(flags, own.data_ptr<uint8_t>() + sizeof(Vote));
+  std::memcpy(own.data_ptr(), &vote, sizeof(RankStatus));
+  std::ranges::copy(flags, own.data_ptr<uint8_t>() + sizeof(RankStatus));
   ranks.host_channel().all_gather(own, rows_);
 }
 
-Tally Ballot::tally() const {
-  Tally tally = Tally::of(vote_of(0));
-  for (int rank = 1; rank < world_size_; ++rank) tally.add(vote_of(rank));
+RankStatus Ballot::tally() const {
+  RankStatus tally = vote_of(0);
+  for (int rank = 1; rank < world_size_; ++rank) tally.merge(vote_of(rank));
   return tally;
 }
 
 bool Ballot::any_rank_set(size_t flag) const {
   for (int rank = 0; rank < world_size_; ++rank) {
-    if (row(rank)[sizeof(Vote) + flag] != 0) return true;
+    if (row(rank)[sizeof(RankStatus) + flag] != 0) return true;
   }
   return false;
 }
 
 int Ballot::first_rank_with_data() const {
   for (int rank = 0; rank < world_size_; ++rank) {
-    if (vote_of(rank).batches_ahead > 0) return rank;
+    if (vote_of(rank).most_batches > 0) return rank;
   }
   return 0;
 }
 
-Vote Ballot::vote_of(int rank) const {
-  Vote vote;
-  std::memcpy(&vote, row(rank), sizeof(Vote));
+RankStatus Ballot::vote_of(int rank) const {
+  RankStatus vote;
+  std::memcpy(&vote, row(rank), sizeof(RankStatus));
   return vote;
 }
 

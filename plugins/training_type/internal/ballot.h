@@ -1,7 +1,7 @@
 #pragma once
 
 #include <levin/plugins/training_type/internal/group_collectives.h>
-#include <levin/plugins/training_type/internal/votes.h>
+#include <levin/plugins/training_type/training_type_plugin.h>
 
 #include <cstdint>
 #include <vector>
@@ -13,15 +13,15 @@ namespace levin::internal {
 class Ballot {
  public:
   /// Starts the exchange. The rest may be called once that channel has finished.
-  Ballot(const Vote& vote, const std::vector<uint8_t>& flags, GroupCollectives& ranks);
+  Ballot(const RankStatus& vote, const std::vector<uint8_t>& flags, GroupCollectives& ranks);
 
-  Tally tally() const;
+  RankStatus tally() const;
   bool any_rank_set(size_t flag) const;
   /// The lowest rank that has batches ahead, or else 0.
   int first_rank_with_data() const;
 
  private:
-  Vote vote_of(int rank) const;
+  RankStatus vote_of(int rank) const;
   const uint8_t* row(int rank) const;
 
   int world_size_;

@@ -77,7 +77,7 @@ int spawn_own_program(const EnvironmentVariables& variables, pid_t& process) {
   for (std::string argument; std::getline(command_line, argument, '\0');) arguments.push_back(argument);
   std::vector<std::string> entries;
   entries.reserve(variables.size());
-  for (const auto& [name, value] : variables) entries.push_back(c10::str(name, "=", value));
+  for (const auto& [name, value] : variables) entries.push_back(str(name, "=", value));
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -125,8 +125,7 @@ std::string ChildRanks::run(int rank, const EnvironmentVariables& variables) {
   std::unique_lock lock(mutex_);
   pid_t process = 0;
   if (const int error = spawn_own_program(variables, process)) {
-    return c10::str("Rank ", rank, " cannot be started from ", own_program(), ": ", std::strerror(error),
-                    ".");
+    return str("Rank ", rank, " cannot be started from ", own_program(), ": ", std::strerror(error), ".");
   }
   running_.insert(process);
   lock.unlock();
@@ -139,9 +138,9 @@ std::string ChildRanks::run(int rank, const EnvironmentVariables& variables) {
   waitpid(process, nullptr, WNOHANG);
 
   if (end.si_status == 0) return {};
-  if (end.si_code == CLD_EXITED) return c10::str("Rank ", rank, " exited with code ", end.si_status, ".");
+  if (end.si_code == CLD_EXITED) return str("Rank ", rank, " exited with code ", end.si_status, ".");
   std::string problem =
-      c10::str("Rank ", rank, " was ended by signal ", end.si_status, " (", strsignal(end.si_status), ").");
+      str("Rank ", rank, " was ended by signal ", end.si_status, " (", strsignal(end.si_status), ").");
   // Its closed socket usually loses the group first, with a reason that lacks the signal.
   if (!killing_) any_rank_info(problem);
   return problem;

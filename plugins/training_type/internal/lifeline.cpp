@@ -16,16 +16,16 @@ constexpr std::chrono::seconds answer_patience(2);
 constexpr std::chrono::milliseconds longest_link_patience = std::chrono::seconds(30);
 
 std::string explain_stop(const Notice& stop) {
-  if (stop.kind == NoticeKind::failing) return c10::str("Rank ", stop.rank, " failed: ", stop.text);
-  if (stop.kind == NoticeKind::skipping) return c10::str("Rank ", stop.rank, " ", stop.text);
+  if (stop.kind == NoticeKind::failing) return str("Rank ", stop.rank, " failed: ", stop.text);
+  if (stop.kind == NoticeKind::skipping) return str("Rank ", stop.rank, " ", stop.text);
   if (stop.kind == NoticeKind::gathering) {
-    return c10::str("Rank ", stop.rank,
-                    " is setting up a run that other ranks are not. Every rank must build "
-                    "the same Trainers and make the same calls, in the same order.");
+    return str("Rank ", stop.rank,
+               " is setting up a run that other ranks are not. Every rank must build "
+               "the same Trainers and make the same calls, in the same order.");
   }
-  return c10::str("Rank ", stop.rank,
-                  " has exited, while other ranks wait for it. Every rank must make the "
-                  "same calls of the Trainer and the same exchanges.");
+  return str("Rank ", stop.rank,
+             " has exited, while other ranks wait for it. Every rank must make the "
+             "same calls of the Trainer and the same exchanges.");
 }
 
 }  // namespace
@@ -78,7 +78,7 @@ void Lifeline::fail_together(const std::string& message) {
 }
 
 void Lifeline::leave(int exit_code) {
-  if (exit_code != 0) lose(c10::str("Rank ", rank_, " exited with code ", exit_code, "."));
+  if (exit_code != 0) lose(str("Rank ", rank_, " exited with code ", exit_code, "."));
   relay_->post({.kind = NoticeKind::leaving, .rank = rank_, .count = exchanges_});
   std::unique_lock lock(mutex_);
   const auto is_over = [&] { return lost_ || std::ssize(left_) == world_size_; };
@@ -152,7 +152,7 @@ void Lifeline::receive(const Notice& notice) {
       const auto stopped = stopped_.find(notice.rank);
       const bool explained = stopped != stopped_.end() && stopped->second.kind == NoticeKind::failing;
       reason = explained ? explain_stop(stopped->second)
-                         : c10::str("Rank ", notice.rank, " is lost: ", notice.text, ".");
+                         : str("Rank ", notice.rank, " is lost: ", notice.text, ".");
     }
   }
   changed_.notify_all();
@@ -213,10 +213,10 @@ void Lifeline::time_out(const std::vector<int>& missing) {
   const std::string who = missing.empty()       ? "an exchange that all ranks have begun"
                           : missing.size() == 1 ? "rank " + join(missing)
                                                 : "ranks " + join(missing);
-  lose_and_throw(c10::str("Rank ", rank_, " waited ", std::chrono::duration<double>(timeout_.load()).count(),
-                          " s in vain for ", who,
-                          ". Check that every rank is running and makes the same calls, "
-                          "or raise distributed_timeout."));
+  lose_and_throw(str("Rank ", rank_, " waited ", std::chrono::duration<double>(timeout_.load()).count(),
+                     " s in vain for ", who,
+                     ". Check that every rank is running and makes the same calls, "
+                     "or raise distributed_timeout."));
 }
 
 }  // namespace levin::internal

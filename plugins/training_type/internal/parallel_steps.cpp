@@ -5,7 +5,6 @@
 #include <levin/plugins/training_type/internal/parallel_steps.h>
 #include <levin/plugins/training_type/internal/replica_set.h>
 #include <levin/plugins/training_type/internal/shard_log.h>
-#include <levin/plugins/training_type/internal/shard_services.h>
 #include <levin/plugins/training_type/single_device.h>
 
 #include <algorithm>
@@ -58,8 +57,7 @@ struct ParallelSteps::Parts {
     const Context& trainer = root.context();
     contexts.reserve(devices.size());
     for (size_t i = 0; i < devices.size(); ++i) {
-      services.emplace_back(Access::services(trainer), turn, devices[i]);
-      contexts.push_back(Access::make_context(Access::run(trainer), services.back(), logs[i], devices[i]));
+      contexts.push_back(Access::make_context(Access::run(trainer), logs[i], devices[i], &turn));
       // A replica keeps its context between steps, since a backward pass may run its code again.
       if (i > 0)
         lent.emplace_back(Access::context_of(static_cast<Module&>(replicas.module(i))), contexts[i].get());
@@ -70,7 +68,6 @@ struct ParallelSteps::Parts {
   std::vector<ShardLog> logs;
   ReplicaSet replicas;
   std::mutex turn;
-  std::deque<ShardServices> services;
   std::vector<std::unique_ptr<Context>> contexts;
   std::deque<ScopedValue<Context*>> lent;
 };

@@ -1,3 +1,4 @@
+#include <levin/core/internal/text.h>
 #include <levin/plugins/environments/internal/read_variables.h>
 #include <levin/plugins/training_type/internal/relay.h>
 
@@ -96,7 +97,7 @@ bool Relay::read_from(Peer& peer) {
     return false;
   };
   if (size == 0 || (size < 0 && errno == ECONNRESET)) return hang_up("its process was killed, or crashed");
-  if (size < 0) return hang_up(c10::str("its host no longer answers (", std::strerror(errno), ")"));
+  if (size < 0) return hang_up(str("its host no longer answers (", std::strerror(errno), ")"));
 
   peer.received.append(bytes.data(), static_cast<size_t>(size));
   while (peer.received.size() >= sizeof(FrameHeader)) {
@@ -122,11 +123,11 @@ bool Relay::admit(Peer& peer, const Notice& hello) {
   if (hello.kind != Notice::Kind::hello) return false;
   std::string refusal;
   if (hello.count != static_cast<uint64_t>(world_size_) || hello.rank >= world_size_) {
-    refusal = c10::str("Rank ", hello.rank, " expects a group of ", hello.count, " ranks, but rank 0 one of ",
-                       world_size_, ". Give every rank the same options and WORLD_SIZE.");
+    refusal = str("Rank ", hello.rank, " expects a group of ", hello.count, " ranks, but rank 0 one of ",
+                  world_size_, ". Give every rank the same options and WORLD_SIZE.");
   } else if (admitted_[static_cast<size_t>(hello.rank)]) {
-    refusal = c10::str("Two processes claim to be rank ", hello.rank,
-                       ". Give each its own RANK or NODE_RANK, and each job its own MASTER_PORT.");
+    refusal = str("Two processes claim to be rank ", hello.rank,
+                  ". Give each its own RANK or NODE_RANK, and each job its own MASTER_PORT.");
   }
   if (!refusal.empty()) {
     const Notice lost{.kind = Notice::Kind::lost, .text = refusal};

@@ -31,7 +31,7 @@ Seat seat_from_launcher(const ClusterEnvironment& environment) {
   if (environment.main_port() == 0) {
     seat.job_name = environment.name() + "-" + environment.job_id();
   } else if (seat.one_host && environment.provides_store()) {
-    seat.job_name = c10::str("store-", environment.main_port());
+    seat.job_name = str("store-", environment.main_port());
   }
   return seat;
 }
@@ -48,7 +48,7 @@ Seat seat_among_own_ranks(const GroupRequest& request) {
             .starts_ranks = local_rank == 0};
   if (seat.world_size == 1) return {.local_rank = 0, .node_rank = 0};
   if (seat.one_host)
-    seat.job_name = inherited_job_name().value_or(c10::str(getpid(), "-", std::random_device()()));
+    seat.job_name = inherited_job_name().value_or(str(getpid(), "-", std::random_device()()));
   return seat;
 }
 
@@ -81,7 +81,7 @@ Socket meet_rank_zero(const GroupRequest& request, const Seat& seat) {
   Endpoint endpoint;
   c10::intrusive_ptr<c10d::Store> launcher_store;
   if (seat.job_name) {
-    endpoint.name = c10::str("levin-", geteuid(), "-", *seat.job_name);
+    endpoint.name = str("levin-", geteuid(), "-", *seat.job_name);
   } else {
     endpoint.host = seat.one_host           ? loopback_address
                     : seat.global_rank == 0 ? ""
@@ -112,9 +112,9 @@ Socket meet_rank_zero(const GroupRequest& request, const Seat& seat) {
     std::this_thread::sleep_for(pause);
   }
   throw DistributedError(
-      c10::str("Rank ", seat.global_rank, " waited ", std::chrono::duration<double>(request.timeout).count(),
-               " s in vain for rank 0 at ", endpoint.describe(), ": ", problem,
-               ". Check that it is running and can be reached there, or raise distributed_timeout."));
+      str("Rank ", seat.global_rank, " waited ", std::chrono::duration<double>(request.timeout).count(),
+          " s in vain for rank 0 at ", endpoint.describe(), ": ", problem,
+          ". Check that it is running and can be reached there, or raise distributed_timeout."));
 }
 
 }  // namespace levin::internal

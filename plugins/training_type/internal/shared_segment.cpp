@@ -1,3 +1,4 @@
+#include <levin/core/internal/text.h>
 #include <levin/plugins/training_type/internal/shared_segment.h>
 
 #include <c10/util/ScopeExit.h>
@@ -60,10 +61,10 @@ std::unique_ptr<SharedSegment> SharedSegment::create(Lifeline& lifeline) {
   std::string offer;
   if (lifeline.rank() == 0) {
     std::random_device random;
-    const std::string name = c10::str("levin-", random(), "-", random());
+    const std::string name = str("levin-", random(), "-", random());
     file = memfd_create(name.c_str(), MFD_CLOEXEC);
     if (file >= 0 && ftruncate(file, static_cast<off_t>(size)) == 0)
-      offer = c10::str("/proc/", getpid(), "/fd/", file, " ", name);
+      offer = str("/proc/", getpid(), "/fd/", file, " ", name);
   }
   offer = lifeline.gather(offer).front();
   if (offer.empty()) return nullptr;
@@ -90,9 +91,9 @@ void SharedSegment::meet(uint64_t purpose) {
   for (int rank = 0; rank < lifeline_.world_size(); ++rank) {
     if (std::memcmp(inbox(rank) - line_bytes, &purpose, sizeof(purpose)) == 0) continue;
     lifeline_.lose_and_throw(
-        c10::str("Ranks ", std::min(rank, lifeline_.rank()), " and ", std::max(rank, lifeline_.rank()),
-                 " are in different exchanges. Every rank must make the same calls in the same "
-                 "order, with tensors of one type and size."));
+        str("Ranks ", std::min(rank, lifeline_.rank()), " and ", std::max(rank, lifeline_.rank()),
+            " are in different exchanges. Every rank must make the same calls in the same "
+            "order, with tensors of one type and size."));
   }
 }
 

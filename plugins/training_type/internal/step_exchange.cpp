@@ -20,7 +20,7 @@ StepExchange::StepExchange(const torch::nn::Module& module, const DDPOptions& op
   if (options.broadcast_buffers) buffers_ = distinct_buffers(module).tensors;
 }
 
-void StepExchange::before_backward(bool has_loss, bool reduce, const Vote& vote) {
+void StepExchange::before_backward(bool has_loss, bool reduce, const RankStatus& vote) {
   for (size_t i = 0; i < pending_.size(); ++i) {
     if (parameters_.tensors[i].requires_grad()) pending_[i] = true;
   }
@@ -37,7 +37,7 @@ void StepExchange::before_backward(bool has_loss, bool reduce, const Vote& vote)
   if (selection.reducer && options_.overlap_with_backward) selection.reducer->follow_backward();
 }
 
-Tally StepExchange::after_backward(bool has_loss, const Vote& vote) {
+RankStatus StepExchange::after_backward(bool has_loss, const RankStatus& vote) {
   const Selection& selection = selections_.front();
   const std::vector<uint8_t> has_gradient = which_have_gradients();
   if (selection.reducer) selection.reducer->flush();
@@ -58,7 +58,7 @@ Tally StepExchange::after_backward(bool has_loss, const Vote& vote) {
   return ballot_->tally();
 }
 
-Tally StepExchange::agree(const Vote& vote) {
+RankStatus StepExchange::agree(const RankStatus& vote) {
   const Ballot ballot(vote, {}, ranks_);
   ranks_.host_channel().finish();
   buffer_source_ = ballot.first_rank_with_data();

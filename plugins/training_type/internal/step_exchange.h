@@ -16,10 +16,10 @@ class StepExchange {
  public:
   StepExchange(const torch::nn::Module& module, const DDPOptions& options, GroupCollectives& ranks);
 
-  void before_backward(bool has_loss, bool reduce, const Vote& vote);
+  void before_backward(bool has_loss, bool reduce, const RankStatus& vote);
   /// Only after a `before_backward` with `reduce`.
-  Tally after_backward(bool has_loss, const Vote& vote);
-  Tally agree(const Vote& vote);
+  RankStatus after_backward(bool has_loss, const RankStatus& vote);
+  RankStatus agree(const RankStatus& vote);
 
  private:
   /// The parameters that a backward pass may reach. Toggled optimizers alternate between a few.

@@ -24,9 +24,9 @@ NamedTensors each_once(const torch::OrderedDict<std::string, torch::Tensor>& ite
 void describe_tensors(const NamedTensors& named, bool are_parameters, State& descriptions) {
   for (size_t i = 0; i < named.tensors.size(); ++i) {
     const torch::Tensor& tensor = named.tensors[i];
-    std::string text = c10::str("'", named.names[i], "' (", tensor.scalar_type(), tensor.sizes());
+    std::string text = str("'", named.names[i], "' (", tensor.scalar_type(), tensor.sizes());
     // Buckets hold gradients in their parameters' memory order.
-    if (are_parameters && !tensor.is_contiguous()) text += c10::str(" with strides ", tensor.strides());
+    if (are_parameters && !tensor.is_contiguous()) text += str(" with strides ", tensor.strides());
     if (are_parameters && !tensor.requires_grad()) text += ", frozen";
     descriptions.push_back(text + ")");
   }
@@ -37,9 +37,9 @@ void check_same_structure(const State& own, GroupCollectives& ranks) {
   const auto [ours, theirs] = std::ranges::mismatch(own.values(), first.values());
   State difference;
   if (ours != own.values().end() || theirs != first.values().end()) {
-    difference = c10::str("rank ", ranks.global_rank(), " has ",
-                          ours == own.values().end() ? "nothing" : ours->as_string(), " where rank 0 has ",
-                          theirs == first.values().end() ? "nothing" : theirs->as_string());
+    difference =
+        str("rank ", ranks.global_rank(), " has ", ours == own.values().end() ? "nothing" : ours->as_string(),
+            " where rank 0 has ", theirs == first.values().end() ? "nothing" : theirs->as_string());
   }
   for (const State& found : ranks.all_gather_state(difference)) {
     if (!found.is_none())

@@ -1,6 +1,7 @@
 #include <levin/accelerators/device_manager.h>
 #include <levin/accelerators/pick_gpus.h>
 #include <levin/accelerators/registry.h>
+#include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/parsing/internal/scalars.h>
 #include <levin/trainer/internal/connector/accelerator_choice.h>
@@ -11,7 +12,7 @@ namespace {
 
 DeviceAsk device_ask(std::string_view option, const DeviceRequest& request) {
   return {option == "gpus" ? select_gpus(request) : select_devices(option, request),
-          c10::str(option, "=", request)};
+          str(option, "=", request)};
 }
 
 std::shared_ptr<Accelerator> accelerator_named(const std::string& name, std::string_view asked) {

@@ -52,8 +52,7 @@ class PlacementChooser {
       if (!on_cpu) follow_local_rank();
       return;
     }
-    devices_ = {{.kind = Selected::count, .count = local},
-                c10::str("A launch of ", local, " ranks on this node")};
+    devices_ = {{.kind = Selected::count, .count = local}, str("A launch of ", local, " ranks on this node")};
     if (placement_.num_nodes == 1) placement_.num_nodes = ranks / local;
   }
 
@@ -64,7 +63,7 @@ class PlacementChooser {
       misconfigured("The launcher set no LOCAL_RANK, so this rank cannot tell which of ", device_count(),
                     " devices is its own. Set it, or choose one with devices.");
     }
-    devices_ = {{.kind = Selected::ids, .count = 1, .ids = {*rank}}, c10::str("LOCAL_RANK=", *rank)};
+    devices_ = {{.kind = Selected::ids, .count = 1, .ids = {*rank}}, str("LOCAL_RANK=", *rank)};
   }
 
   int device_count() const { return placement_.accelerator->device_manager().device_count(); }
@@ -82,7 +81,7 @@ class PlacementChooser {
 
   void check_num_processes(size_t devices, std::string_view asked) const {
     if (options_.num_processes == 1 || static_cast<size_t>(options_.num_processes) == devices) return;
-    refuse_both(c10::str("num_processes=", options_.num_processes), asked);
+    refuse_both(str("num_processes=", options_.num_processes), asked);
   }
 
   std::vector<int> device_ids() const {

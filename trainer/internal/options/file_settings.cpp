@@ -114,7 +114,7 @@ class FileSettings {
 
   [[noreturn]] void refuse_key(const std::string& path, bool in_trainer) const {
     const std::string last = path.substr(path.rfind('.') + 1);
-    const std::string unknown = c10::str(file_, ": the key ", excerpt(path), " is unknown.");
+    const std::string unknown = str(file_, ": the key ", excerpt(path), " is unknown.");
     if (in_trainer && find_program_flag(flags_, last)) {
       misconfigured(unknown, " It is the program's own option: move it out of the trainer block.");
     }

@@ -16,8 +16,8 @@ void append_value(const Setting& setting, const State& value, std::vector<std::s
   const ProgramFlag& flag = *setting.flag;
   const auto on = value.is_string() ? parse_bool(value.as_string()) : std::nullopt;
   if (!value.is_string() || (flag.is_boolean && !on)) {
-    refuse_setting(setting, c10::str(flag.key(), "=", excerpt(shown_value(value)), " is not valid. Give ",
-                                     flag.is_boolean ? "true or false." : "a single value."));
+    refuse_setting(setting, str(flag.key(), "=", excerpt(shown_value(value)), " is not valid. Give ",
+                                flag.is_boolean ? "true or false." : "a single value."));
   }
   if (flag.takes_value) {
     words.insert(words.end(), {dashed(flag), value.as_string()});
@@ -64,8 +64,8 @@ void check_reals(const Setting& setting, const State& value) {
   const std::string& text = value.as_string();
   for (const std::string_view piece : split_trimmed(text, setting.flag->is_list ? ',' : '\0')) {
     if (parse_real(piece) && piece.find('_') == std::string_view::npos) continue;
-    refuse_setting(setting, c10::str(setting.flag->key(), "=", excerpt(text),
-                                     " is not valid. Give a number, such as 0.5 or 1e-3."));
+    refuse_setting(setting, str(setting.flag->key(), "=", excerpt(text),
+                                " is not valid. Give a number, such as 0.5 or 1e-3."));
   }
 }
 
@@ -165,8 +165,8 @@ void ProgramOptions::find_bad_value(const std::vector<Setting>& settings) {
     try {
       parse_words(words);
     } catch (const cxxopts::exceptions::exception&) {
-      refuse_setting(setting, c10::str(setting.flag->key(), "=", excerpt(shown_value(setting.value)),
-                                       " is not valid. --help says what it takes."));
+      refuse_setting(setting, str(setting.flag->key(), "=", excerpt(shown_value(setting.value)),
+                                  " is not valid. --help says what it takes."));
     }
   }
 }
@@ -205,11 +205,11 @@ std::string ProgramOptions::help(const TrainerOptions& defaults) const {
     const std::string note = value.is_none() ? "" : " (default: " + shown_value(value) + ")";
     add_help_row(page, option.group, option.name, option.value_name, option.help + note);
   }
-  return c10::str(
-      trim(cxxopts::Options(*options_).set_width(width).help()), "\n\n ", trim(page.help(groups, false)),
-      "\n\nDEVICES is a count (2), all (-1) or indices (0,2 or 2,). LIMIT is a count (10) or a "
-      "fraction (0.1).\nTIME is seconds or DD:HH:MM:SS. Names take _ or -, and --max_epochs can also "
-      "be set as LEVIN_MAX_EPOCHS.\n");
+  return str(trim(cxxopts::Options(*options_).set_width(width).help()), "\n\n ",
+             trim(page.help(groups, false)),
+             "\n\nDEVICES is a count (2), all (-1) or indices (0,2 or 2,). LIMIT is a count (10) or a "
+             "fraction (0.1).\nTIME is seconds or DD:HH:MM:SS. Names take _ or -, and --max_epochs can also "
+             "be set as LEVIN_MAX_EPOCHS.\n");
 }
 
 }  // namespace levin::internal

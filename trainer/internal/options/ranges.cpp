@@ -13,7 +13,7 @@ void IntegerRange::operator()(std::string_view option, std::optional<int64_t> va
   if (!value || (*value >= least && *value <= most)) return;
   const bool bounded = most != std::numeric_limits<int64_t>::max();
   refuse_value(option, std::to_string(*value),
-               bounded ? c10::str("a number from ", least, " to ", most) : c10::str(least, " or more"));
+               bounded ? str("a number from ", least, " to ", most) : str(least, " or more"));
 }
 
 void OneOf::operator()(std::string_view option, std::string& value) const {
@@ -67,7 +67,7 @@ void check_tpu_cores(std::string_view option, const DeviceRequest& request) {
       cores.kind == DeviceSelection::Kind::count && (cores.count == 1 || cores.count == 8);
   const bool valid_index = cores.ids.size() == 1 && cores.ids.front() >= 1 && cores.ids.front() <= 8;
   if (cores.is_set() && !valid_count && !valid_index) {
-    refuse_value(option, c10::str(request), "1, 8, or one index from 1 to 8, such as [5]");
+    refuse_value(option, str(request), "1, 8, or one index from 1 to 8, such as [5]");
   }
 }
 

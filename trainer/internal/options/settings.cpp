@@ -33,8 +33,7 @@ std::vector<Setting> settings_from_variables() {
     } else if (const auto nearest = nearest_name(name, option_names());
                nearest && edit_distance(name, *nearest) == 1) {
       // Not an error: scripts and launchers have LEVIN_* variables of their own.
-      rank_zero_warn(
-          c10::str(variable, " sets no option. Did you mean ", find_option(*nearest)->variable(), "?"));
+      rank_zero_warn(str(variable, " sets no option. Did you mean ", find_option(*nearest)->variable(), "?"));
     }
   }
   return settings;

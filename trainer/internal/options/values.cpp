@@ -54,11 +54,11 @@ std::string shown_value(const State& value) {
   if (value.is_string()) return value.as_string();
   if (value.kind() == State::Kind::boolean) return value.as_bool() ? "true" : "false";
   if (value.kind() == State::Kind::real) return real_text(value.as_double());
-  if (!value.is_sequence()) return c10::str(value);
+  if (!value.is_sequence()) return str(value);
   std::vector<std::string> items;
   items.reserve(value.size());
   for (const State& item : value.values()) items.push_back(shown_value(item));
-  return c10::str("[", join(items), "]");
+  return str("[", join(items), "]");
 }
 
 bool is_null_value(const State& value) {
@@ -170,7 +170,7 @@ State config_value(std::string_view option, const DeviceRequest& field) {
   }
 }
 
-State config_value(std::string_view /*option*/, const Duration& field) { return c10::str(field); }
+State config_value(std::string_view /*option*/, const Duration& field) { return str(field); }
 
 State config_value(std::string_view /*option*/, const Precision& field) { return field.name(); }
 

@@ -1,3 +1,4 @@
+#include <levin/core/internal/text.h>
 #include <levin/trainer/tuner/internal/curve_svg.h>
 
 #include <algorithm>
@@ -73,14 +74,14 @@ std::string curve_svg(const Curve& curve) {
   const PlotAxis across(xs, kPlotLeft, kPlotRight);
   const PlotAxis up(shown, kPlotBottom, kPlotTop);
 
-  std::ostringstream svg;
+  TextStream svg;
   svg.imbue(std::locale::classic());
   svg << "<svg xmlns='http://www.w3.org/2000/svg' width='640' height='400' viewBox='0 0 640 400' "
          "font-family='sans-serif' font-size='13' fill='#333'>\n<rect width='640' height='400' "
          "fill='#fff'/>\n";
   for (const double tick : across.ticks(curve.log_x && across.high - across.low >= 2 ? 1 : 0)) {
     svg_line(svg, across.pixel(tick), kPlotTop, across.pixel(tick), kPlotBottom);
-    std::ostringstream label;
+    TextStream label;
     label.copyfmt(svg);
     label.precision(3);
     label << (curve.log_x ? std::pow(10, tick) : tick);
