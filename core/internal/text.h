@@ -18,13 +18,13 @@ struct TextStream : std::ostringstream {
   TextStream() { imbue(std::locale::classic()); }
 };
 
-/// `parts`, streamed one after another. `c10::str` would follow the global locale.
-template <class... Parts>
-std::string str(const Parts&... parts) {
+/// `parts`, streamed one after another. `c10::str` would follow the global locale. It is an object, so
+/// that an argument from c10 does not bring that function into the call.
+inline constexpr auto str = [](const auto&... parts) {
   TextStream text;
   (text << ... << parts);
   return std::move(text).str();
-}
+};
 
 /// Throws a MisconfigurationException whose message is `parts`.
 template <class... Parts>
