@@ -25,7 +25,7 @@ void DeviceStatsMonitor::log_stats(const Context& context, const char* hook) con
   Metrics values;
   for (const auto& [name, value] : context.device_stats())
     values.set(internal::str(options_.prefix, ".", hook, "/", name), value);
-  if (!values.empty()) context.logger().log_metrics(values, internal::step_just_logged(context));
+  if (!values.empty()) context.logger().log_metrics(values, context.logger_step());
 }
 
 std::shared_ptr<DeviceStatsMonitor> device_stats_monitor(DeviceStatsMonitorOptions options) {

@@ -24,6 +24,10 @@ int64_t GradientAccumulationScheduler::get_accumulate_grad_batches(int64_t epoch
   return later == options_.scheduling.begin() ? 1 : std::prev(later)->second;
 }
 
+void GradientAccumulationScheduler::setup(Context& context, Stage /*stage*/) {
+  context.announce_accumulation([this](int64_t epoch) { return get_accumulate_grad_batches(epoch); });
+}
+
 void GradientAccumulationScheduler::on_train_start(Context& context) {
   if (!context.module().automatic_optimization) {
     internal::misconfigured("GradientAccumulationScheduler does nothing with automatic_optimization=false. ",

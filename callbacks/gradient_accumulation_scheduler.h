@@ -21,6 +21,7 @@ class GradientAccumulationScheduler : public Callback {
 
   int64_t get_accumulate_grad_batches(int64_t epoch) const;
 
+  void setup(Context& context, Stage stage) override;
   void on_train_start(Context& context) override;
   void on_train_epoch_start(Context& context) override;
 

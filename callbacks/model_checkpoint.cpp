@@ -2,7 +2,6 @@
 #include <levin/callbacks/internal/checkpoint_ledger.h>
 #include <levin/callbacks/internal/checkpoint_trigger.h>
 #include <levin/callbacks/model_checkpoint.h>
-#include <levin/core/internal/access.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 
@@ -39,6 +38,18 @@ std::filesystem::path resolved_checkpoint_path(const std::filesystem::path& path
   std::filesystem::path resolved = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
   if (error) resolved = std::filesystem::absolute(path).lexically_normal();
   return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+template <class Predicate>
+bool any_saver(const Context& context, Predicate holds) {
+  return std::ranges::any_of(context.callbacks(), [&](const auto& callback) {
+    const auto* saver = dynamic_cast<const ModelCheckpoint*>(callback.get());
+    return saver != nullptr && holds(*saver);
+  });
+}
+
+bool keeps_resumable_last(const ModelCheckpoint& saver) {
+  return saver.options().save_last && !saver.options().save_weights_only;
 }
 
 }  // namespace
@@ -88,10 +99,10 @@ struct ModelCheckpoint::Impl {
       if (path == replaced || !options.enable_version_counter) return path;
       std::error_code unreadable;
       // A file that is being written in the background is not on the disk yet.
-      if (!std::filesystem::exists(path, unreadable) && !ledger.ranks(path) &&
-          !internal::Access::run(context).claimed_checkpoints.contains(path)) {
-        return path;
-      }
+      const auto holds = [&](const ModelCheckpoint& saver) {
+        return saver.impl_->ledger.ranks(path) || saver.last_model_path() == path;
+      };
+      if (!std::filesystem::exists(path, unreadable) && !any_saver(context, holds)) return path;
     }
   }
 
@@ -120,18 +131,19 @@ struct ModelCheckpoint::Impl {
   }
 
   bool writes_last(const Context& context, const CheckpointPoint& point, bool due) const {
-    const auto& resumable = internal::Access::run(context).resumable_lasts;
-    if (options.save_weights_only && resumable.contains(last_path())) return false;
+    const auto writes_it_whole = [&](const ModelCheckpoint& saver) {
+      return keeps_resumable_last(saver) && saver.dirpath() == ledger.folder;
+    };
+    if (options.save_weights_only && any_saver(context, writes_it_whole)) return false;
+    if (options.save_last) return due || point.fit_ending;
     // What a signal interrupts is saved even where nobody keeps a last.ckpt.
-    return options.save_last ? due || point.fit_ending : point.interrupted && resumable.empty();
+    return point.interrupted && !any_saver(context, keeps_resumable_last);
   }
 
   // Brings the ledger up to date, and returns what all ranks are to do.
   State decide(Context& context, const CheckpointPoint& point) {
     const Metrics metrics = context.callback_metrics();
-    const bool score_is_current =
-        options.monitor.empty() || (metrics.contains(options.monitor) &&
-                                    internal::Access::services(context).is_metric_current(options.monitor));
+    const bool score_is_current = options.monitor.empty() || context.is_metric_current(options.monitor);
     ledger.monitor_seen = ledger.monitor_seen || metrics.contains(options.monitor);
     ledger.has_validated = ledger.has_validated || point.validated;
     const bool timed = trigger.reads_clock(context, point) && trigger.interval_has_passed(context);
@@ -178,16 +190,11 @@ struct ModelCheckpoint::Impl {
     std::vector<Path> paths;
     paths.reserve(names.size());
     for (const State& name : names.values()) paths.emplace_back(name.as_string());
-    if (paths.empty()) return;
-    internal::Access::services(context).save_checkpoints(paths, options.save_weights_only);
-    internal::Access::run(context).claimed_checkpoints.insert(paths.begin(), paths.end());
+    if (!paths.empty()) context.save_checkpoints(paths, {.weights_only = options.save_weights_only});
   }
 
   void prune(Context& context) {
-    for (const Path& path : std::exchange(ledger.superseded, {})) {
-      context.remove_checkpoint(path);
-      internal::Access::run(context).claimed_checkpoints.erase(path);
-    }
+    for (const Path& path : std::exchange(ledger.superseded, {})) context.remove_checkpoint(path);
   }
 
   const ModelCheckpointOptions options;
@@ -231,9 +238,6 @@ void ModelCheckpoint::on_train_start(Context& context) {
     const std::filesystem::path& given = options().dirpath;
     const auto folder = resolved_checkpoint_path(given.empty() ? context.log_dir() / "checkpoints" : given);
     ledger.settle_in(folder, impl_->resumed_from);
-    if (options().save_last && !options().save_weights_only) {
-      internal::Access::run(context).resumable_lasts.insert(impl_->last_path());
-    }
     if (std::error_code unreadable; fresh && options().save_last && exists(impl_->last_path(), unreadable)) {
       rank_zero_warn(internal::str(impl_->last_path().string(),
                                    " is from an earlier run, and will be replaced. ",
@@ -267,7 +271,7 @@ void ModelCheckpoint::on_checkpoint_point(Context& context, const CheckpointPoin
 
 // A save that failed in the background has removed nothing, so the files before it are still the best.
 void ModelCheckpoint::on_exception(Context& context, const std::exception_ptr& /*error*/) {
-  if (!internal::Access::run(context).saving_failed) return;
+  if (!context.saving_failed()) return;
   const auto before = std::exchange(impl_->ledger_before_save, std::nullopt);
   if (before && !impl_->ledger.is_on_disk() && before->is_on_disk()) impl_->ledger = *before;
 }

@@ -60,7 +60,7 @@ void ThroughputMonitor::report(const Context& context, const std::string& stage,
     set_rate("flops_per_sec", flops);
     if (options_.available_flops) values.set("train/device/mfu", flops / seconds / *options_.available_flops);
   }
-  context.logger().log_metrics(values, internal::step_just_logged(context));
+  context.logger().log_metrics(values, context.logger_step());
 }
 
 void ThroughputMonitor::on_train_start(Context& context) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <levin/core/internal/access.h>
+#include <levin/core/context.h>
 #include <levin/core/internal/text.h>
 
 #include <string_view>
@@ -13,7 +13,5 @@ inline void require_logger(const Context& context, std::string_view callback) {
   misconfigured(callback,
                 " writes to the loggers, and this Trainer has none. Set logger=true, or remove it.");
 }
-
-inline int64_t step_just_logged(const Context& context) { return Access::run(context).step_just_logged(); }
 
 }  // namespace levin::internal
