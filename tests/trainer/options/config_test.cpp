@@ -95,6 +95,22 @@ TEST_CASE("A config's values are read as people type them") {
   CHECK(options.profiler == "simple");
 }
 
+TEST_CASE("val_check_interval takes a time, and replaces what an earlier source said of validation") {
+  for (const std::string time : {R"("00:00:01:30")", R"({"seconds": 90})"}) {
+    const TrainerOptions options =
+        options_in(R"({"val_check_interval": )" + time + R"(, "val_check_time": null})",
+                   {.val_check_interval = 0.5, .val_check_steps = 3});
+    CHECK(options.val_check_time == Duration(90));
+    CHECK(options.val_check_interval == BatchLimit(1.0));
+    CHECK(options.val_check_steps == std::nullopt);
+  }
+  CHECK(options_from({"--val_check_interval", "90"}, {.val_check_time = 5}).val_check_time == std::nullopt);
+  CHECK(options_from({"--val_check_steps", "9"}, {.val_check_interval = 2}).val_check_interval ==
+        BatchLimit(1.0));
+  CHECK_MISCONFIGURED(options_from({"--val_check_interval", "00:00:00:00"}), Has("val_check_interval=0"));
+  CHECK_MISCONFIGURED(options_from({"--val_check_interval", "1:30"}), Has("DD:HH:MM:SS"));
+}
+
 TEST_CASE("An empty config, as a failed export leaves, gets a warning") {
   const CapturedMessages messages;
   CHECK(options_in("", {.max_epochs = 2}).max_epochs == 2);
@@ -194,7 +210,9 @@ TEST_CASE("A printed config reads back the same, for every option") {
                                   .tpu_cores = {5},
                                   .uneven_inputs = "shortest",
                                   .use_distributed_sampler = false,
-                                  .val_check_interval = 7};
+                                  .val_check_interval = 7,
+                                  .val_check_steps = 5,
+                                  .val_check_time = 90};
   const TrainerOptions read = options_in(config_text(changed));
   const TrainerOptions reset = options_in(config_text({}), changed);
   for (const internal::OptionSpec& option : internal::option_table()) {
@@ -260,7 +278,9 @@ TEST_CASE("An option out of range is refused by name") {
       {{.log_every_n_steps = 0}, "log_every_n_steps=0"},
       {{.max_epochs = -2}, "max_epochs=-2"},
       {{.num_nodes = 0}, "num_nodes=0"},
-      {{.val_check_interval = 0}, "val_check_interval=0"}};
+      {{.val_check_interval = 0}, "val_check_interval=0"},
+      {{.val_check_steps = 0}, "val_check_steps=0"},
+      {{.val_check_time = 0}, "val_check_time=0"}};
   for (const auto& [options, message] : cases) CHECK_MISCONFIGURED(checked_options(options), Has(message));
 }
 

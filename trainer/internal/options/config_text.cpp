@@ -9,7 +9,7 @@ std::string config_text(const TrainerOptions& options) {
   for (const OptionSpec& option : option_table()) {
     const State value = option.write(options);
     const bool redundant = option.is_alias && (value == option.write({}) ||
-                                               value == find_option(option.other_spelling)->write(options));
+                                               value == find_option(option.rivals.front())->write(options));
     if (!redundant) trainer.set(option.name, value);
   }
   State config = options.program_options.is_dict() ? options.program_options : State::dict();

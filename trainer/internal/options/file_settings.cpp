@@ -139,6 +139,8 @@ std::vector<Setting> settings_from_file(const std::filesystem::path& path,
   const State config = read_config(path);
   if (config.size() == 0) rank_zero_warn(path.string() + " holds no options.");
   file.add_block("", config);
+  // Nulls go first, so that `val_check_time: null` leaves the time that val_check_interval gives.
+  std::ranges::stable_partition(file.settings, is_null_value, &Setting::value);
   return std::move(file.settings);
 }
 

@@ -55,6 +55,10 @@ void check_batch_interval(std::string_view option, BatchLimit& interval) {
   }
 }
 
+void check_positive_time(std::string_view option, std::optional<Duration> time) {
+  if (time && time->seconds() == 0) refuse_value(option, "0", "a time above 0");
+}
+
 void check_timeout(std::string_view option, Duration timeout) {
   if (timeout.seconds() < 1e-3) refuse_value(option, real_text(timeout.seconds()), "a millisecond or more");
 }

@@ -34,6 +34,7 @@ void check_not_negative(std::string_view option, std::optional<double> value);
 /// A whole real above 1, such as 100.0, becomes a count.
 void check_batch_limit(std::string_view option, BatchLimit& limit);
 void check_batch_interval(std::string_view option, BatchLimit& interval);
+void check_positive_time(std::string_view option, std::optional<Duration> time);
 void check_timeout(std::string_view option, Duration timeout);
 void check_devices(std::string_view option, const DeviceRequest& request);
 void check_tpu_cores(std::string_view option, const DeviceRequest& request);

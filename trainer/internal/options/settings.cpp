@@ -41,9 +41,12 @@ std::vector<Setting> settings_from_variables() {
 
 void apply_settings(const std::vector<Setting>& settings, TrainerOptions& options) {
   for (const Setting& setting : settings) {
-    const OptionSpec* other = setting.option ? find_option(setting.option->other_spelling) : nullptr;
-    // A saved config leaves aliases out, so its nulls speak for them too.
-    if (other && (other->is_alias || !is_null_value(setting.value))) other->read(options, {});
+    if (setting.option == nullptr) continue;
+    for (const std::string& name : setting.option->rivals) {
+      const OptionSpec& rival = *find_option(name);
+      // A saved config leaves aliases out, so its nulls speak for them too.
+      if (rival.is_alias || !is_null_value(setting.value)) rival.read(options, {});
+    }
   }
   for (const Setting& setting : settings) {
     if (setting.option == nullptr) continue;

@@ -47,14 +47,14 @@ OptionSpec row(const char* name, T TrainerOptions::* field, const char* value_na
           .check = [=](TrainerOptions& options) { check(name, options.*field); }};
 }
 
-OptionSpec also_spelled(const char* other, OptionSpec option) {
-  option.other_spelling = other;
+OptionSpec replacing(const char* other, OptionSpec option) {
+  option.rivals.emplace_back(other);
   return option;
 }
 
 OptionSpec alias_of(const char* other, OptionSpec option) {
   option.is_alias = true;
-  return also_spelled(other, std::move(option));
+  return replacing(other, std::move(option));
 }
 
 // Lets a count be given as true or false.
@@ -62,6 +62,19 @@ OptionSpec true_means_one(OptionSpec option) {
   option.read = [read = option.read](TrainerOptions& options, const State& value) {
     const auto on = value.is_string() ? parse_bool(value.as_string()) : std::nullopt;
     read(options, on ? State(*on ? "1" : "0") : value);
+  };
+  return option;
+}
+
+// As in Lightning, val_check_interval also takes a time. That has a field of its own.
+OptionSpec or_check_time(OptionSpec option) {
+  option.rivals = {"val_check_steps", "val_check_time"};
+  option.read = [read = option.read, name = option.name](TrainerOptions& options, const State& value) {
+    const bool is_time = value.is_dict() || shown_value(value).find(':') != std::string::npos;
+    read(options, is_time ? State() : value);
+    if (!is_time) return;
+    read_value(name, value, options.val_check_time);
+    check_positive_time(name, options.val_check_time);
   };
   return option;
 }
@@ -91,9 +104,21 @@ std::vector<OptionSpec> training_options() {
       row(FIELD(accumulate_grad_batches), "N", "Batches for each optimizer step", IntegerRange{1}),
       row(FIELD(gradient_clip_val), "X", "Clip gradients to this norm or value; 0 does not clip",
           check_not_negative),
-      row(FIELD(gradient_clip_algorithm), "NAME", "Clip by norm or by value", OneOf{{"norm", "value"}}),
-      row(FIELD(val_check_interval), "LIMIT", "Validate after this many batches, or this part of an epoch",
-          check_batch_interval),
+      row(FIELD(gradient_clip_algorithm), "NAME",
+          "Clip by norm (of each optimizer's parameters), value or global_norm (of all optimizers')",
+          OneOf{{"norm", "value", "global_norm"}}),
+      or_check_time(
+          row(FIELD(val_check_interval), "LIMIT",
+              "Validate after this many batches, or this part of an epoch; DD:HH:MM:SS sets val_check_time",
+              check_batch_interval)),
+      replacing("val_check_interval",
+                row(FIELD(val_check_steps), "N",
+                    "Validate every N optimizer steps, counted across epochs, in place of val_check_interval",
+                    IntegerRange{1})),
+      replacing("val_check_interval", row(FIELD(val_check_time), "TIME",
+                                          "Validate after the first optimizer step that ends this long after "
+                                          "the previous validation, in place of val_check_interval",
+                                          check_positive_time)),
       row(FIELD(check_val_every_n_epoch), "N",
           "Validate in every Nth epoch; null counts val_check_interval across epochs", IntegerRange{1}),
       row(FIELD(num_sanity_val_steps), "N", "Validation batches to try before training; -1 for all",
@@ -108,10 +133,10 @@ std::vector<OptionSpec> device_options() {
       row(FIELD(accelerator), "NAME",
           "auto, cpu, gpu, cuda or a registered name; auto takes a GPU if there is one",
           check_registered_name),
-      also_spelled("gpus",
-                   row(FIELD(devices), "DEVICES",
-                       "Devices on each node, or auto for all GPUs; on the CPU, processes", check_devices)),
-      also_spelled("devices", row(FIELD(gpus), "DEVICES", "GPUs on each node; 0 for the CPU", check_devices)),
+      replacing("gpus",
+                row(FIELD(devices), "DEVICES",
+                    "Devices on each node, or auto for all GPUs; on the CPU, processes", check_devices)),
+      replacing("devices", row(FIELD(gpus), "DEVICES", "GPUs on each node; 0 for the CPU", check_devices)),
       row(FIELD(auto_select_gpus), "[BOOL]",
           "Fill a count of GPUs with the usable ones that have most free memory"),
       row(FIELD(tpu_cores), "DEVICES",
@@ -126,8 +151,8 @@ std::vector<OptionSpec> precision_options() {
   const OneOf amp_types{{"", "native", "apex"}};
   return {
       row(FIELD(precision), "NAME", "32, 64, 16 or bf16 (both mixed), 16-true or bf16-true"),
-      also_spelled("amp_backend",
-                   row(FIELD(amp_type), "NAME", "native, or apex for the behaviour of amp_level", amp_types)),
+      replacing("amp_backend",
+                row(FIELD(amp_type), "NAME", "native, or apex for the behaviour of amp_level", amp_types)),
       alias_of("amp_type", row(FIELD(amp_backend), "NAME", "Another name for amp_type", amp_types)),
       row(FIELD(amp_level), "LEVEL", "Apex's level: O0, O1, O2 or O3; O2 if precision is 16",
           OneOf{{"", "O0", "O1", "O2", "O3"}}),
@@ -135,18 +160,17 @@ std::vector<OptionSpec> precision_options() {
 }
 
 std::vector<OptionSpec> distributed_options() {
-  constexpr int64_t most_ranks = 1 << 15;
+  constexpr int64_t kMostRanks = 1 << 15;
   return {
-      also_spelled(
-          "distributed_backend",
-          row(FIELD(strategy), "NAME", "auto, single_device, dp, ddp, ddp_cpu, ddp2 or a registered name",
-              check_registered_name)),
+      replacing("distributed_backend", row(FIELD(strategy), "NAME",
+                                           "auto, single_device, dp, ddp, ddp_cpu, ddp2 or a registered name",
+                                           check_registered_name)),
       alias_of("strategy", row(FIELD(distributed_backend), "NAME", "Another name for strategy")),
-      row(FIELD(num_nodes), "N", "Machines in the run", IntegerRange{1, most_ranks}),
-      row(FIELD(num_processes), "N", "Processes on each node, on the CPU", IntegerRange{1, most_ranks}),
+      row(FIELD(num_nodes), "N", "Machines in the run", IntegerRange{1, kMostRanks}),
+      row(FIELD(num_processes), "N", "Processes on each node, on the CPU", IntegerRange{1, kMostRanks}),
       row(FIELD(sync_batchnorm), "[BOOL]", "Share batch norm's statistics among ranks"),
-      also_spelled("replace_sampler_ddp", row(FIELD(use_distributed_sampler), "[BOOL]",
-                                              "Give each rank its own share of each loader")),
+      replacing("replace_sampler_ddp",
+                row(FIELD(use_distributed_sampler), "[BOOL]", "Give each rank its own share of each loader")),
       alias_of("use_distributed_sampler",
                row(FIELD(replace_sampler_ddp), "[BOOL]", "Another name for use_distributed_sampler")),
       row(FIELD(uneven_inputs), "NAME", "When a rank's data runs out: join (it idles) or shortest (all stop)",

@@ -18,9 +18,10 @@ struct OptionSpec {
   /// Stands for the value in `--help`. In brackets if the flag may stand alone, which means true.
   std::string value_name;
   std::string help;
-  /// Another option that asks for the same thing. A flag for one replaces a file's value for both.
-  std::string other_spelling = {};
-  /// Whether this is an older spelling, which a saved config leaves out unless it adds something.
+  /// Other options that decide the same thing. A flag for this one replaces a file's values for them.
+  std::vector<std::string> rivals = {};
+  /// Whether this is an older spelling of its rival, which a saved config leaves out unless it adds
+  /// something.
   bool is_alias = false;
 
   /// Sets the field from a flag's or a file's value. Null gives Levin's default, or no value if the
