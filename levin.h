@@ -1,5 +1,4 @@
-// Everything that a program needs: #include <levin/plugins/training_type/rank_status.h>
-#include <levin/levin.h>.
+// Everything that a program needs: #include <levin/levin.h>.
 #pragma once
 
 #include <levin/accelerators/accelerator.h>
@@ -97,6 +96,7 @@
 #include <levin/plugins/training_type/data_parallel.h>
 #include <levin/plugins/training_type/ddp.h>
 #include <levin/plugins/training_type/ddp2.h>
+#include <levin/plugins/training_type/rank_status.h>
 #include <levin/plugins/training_type/single_device.h>
 #include <levin/plugins/training_type/training_type_plugin.h>
 #include <levin/trainer/accelerator_connector.h>
