@@ -1,4 +1,5 @@
-#include <levin/core/internal/access.h>
+#include <levin/core/internal/log_sink.h>
+#include <levin/core/internal/run_state.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/core/module.h>
@@ -8,7 +9,7 @@
 namespace levin {
 namespace {
 
-using internal::Access;
+constexpr const char* kUseOptimizer = "use an optimizer";
 
 [[noreturn]] void missing_override(const Module& module, std::string_view signature) {
   internal::misconfigured(module.name(), " lacks an override that this run needs. Add:\n  ", signature,
@@ -76,7 +77,7 @@ void Module::set_loss_weight(double weight) {
   if (!std::isfinite(weight) || weight < 0) {
     internal::misconfigured("set_loss_weight(", weight, "): the weight must be finite and not negative.");
   }
-  if (has_context()) Access::sink(*context_).set_loss_weight(weight);
+  if (has_context()) context_->sink_.set_loss_weight(weight);
 }
 
 Context& Module::context() { return const_cast<Context&>(std::as_const(*this).context()); }
@@ -123,21 +124,28 @@ std::vector<std::shared_ptr<LRScheduler>> Module::lr_schedulers() {
 }
 
 void Module::manual_backward(const torch::Tensor& loss, const BackwardOptions& options) {
-  context().changing("run backward").services->manual_backward(loss, options);
+  const internal::RunState& run = context().changing("run backward");
+  run.require_manual("manual_backward");
+  run.manual_backward(loss, options);
 }
 
 void Module::clip_gradients(Optimizer& optimizer, double limit, ClipAlgorithm algorithm) {
-  Access::services(context()).clip_gradients(optimizer, limit, algorithm);
+  context().changing(kUseOptimizer).updater.clip(optimizer, limit, algorithm);
+}
+
+torch::Tensor Module::clip_global_norm(const std::vector<std::reference_wrapper<Optimizer>>& optimizers,
+                                       double limit) {
+  return context().changing(kUseOptimizer).updater.clip_global_norm(optimizers, limit);
 }
 
 void Module::toggle_optimizer(Optimizer& optimizer) {
   untoggle_optimizer(optimizer);
-  internal::RunServices& services = Access::services(context());
+  const internal::OptimizerCalls& updater = context().changing(kUseOptimizer).updater;
   std::unordered_set<const void*> own;
-  for (const torch::Tensor& parameter : services.parameters_of(optimizer))
+  for (const torch::Tensor& parameter : updater.parameters_of(optimizer))
     own.insert(parameter.unsafeGetTensorImpl());
   for (const auto& other : context_->optimizers()) {
-    for (const torch::Tensor& parameter : services.parameters_of(*other)) {
+    for (const torch::Tensor& parameter : updater.parameters_of(*other)) {
       if (!parameter.requires_grad() || own.contains(parameter.unsafeGetTensorImpl())) continue;
       parameter.set_requires_grad(false);
       toggled_off_.push_back(parameter);
@@ -151,22 +159,35 @@ void Module::untoggle_optimizer(Optimizer& /*optimizer*/) {
 
 Batch Module::transfer_batch_to_device(const Batch& batch, torch::Device device) {
   const bool is_root = has_context() && context_->turn_ == nullptr && device == context_->device();
-  return is_root ? context_->run_.services->to_device(batch) : batch.to(device);
+  return is_root ? context_->run_.to_device(batch) : batch.to(device);
 }
 
-void Module::optimizer_zero_grad(Optimizer& optimizer) { Access::services(context()).zero_grad(optimizer); }
+void Module::optimizer_zero_grad(Optimizer& optimizer) {
+  context().changing(kUseOptimizer).updater.zero_grad(optimizer);
+}
 
 void Module::backward(const torch::Tensor& loss, const BackwardOptions& options) {
   loss.backward({}, options.retain_graph);
 }
 
 void Module::configure_gradient_clipping(Optimizer& optimizer) {
-  const internal::RunState& run = Access::run(context());
-  if (run.gradient_clip_val > 0)
+  const internal::RunState& run = context().changing(kUseOptimizer);
+  if (run.gradient_clip_val == 0) return;
+  if (!run.clips_global_norm) {
     clip_gradients(optimizer, run.gradient_clip_val, run.gradient_clip_algorithm);
+  } else if (&optimizer == run.optimizers.front().get()) {
+    internal::OptimizerCalls::OptimizerList all;
+    all.reserve(run.optimizers.size());
+    for (const auto& each : run.optimizers) all.emplace_back(*each);
+    clip_global_norm(all, run.gradient_clip_val);
+  }
 }
 
-void Module::optimizer_step(Optimizer& optimizer) { Access::services(context()).step(optimizer); }
+void Module::optimizer_step(Optimizer& optimizer) {
+  const internal::RunState& run = context().changing(kUseOptimizer);
+  run.require_training("optimizer_step");
+  run.updater.step(optimizer);
+}
 
 void Module::lr_scheduler_step(LRScheduler& scheduler, std::optional<double> metric) {
   if (metric) {

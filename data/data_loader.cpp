@@ -90,6 +90,10 @@ struct internal::LoaderAccess {
   static BatchSource& source_of(const DataLoader& loader) { return *loader.shared_->source; }
 };
 
+State internal::describe_loading(const DataLoader& loader, bool keep_order) {
+  return LoaderAccess::source_of(loader).describe(keep_order);
+}
+
 std::unique_ptr<internal::BatchStream> internal::open_pass(const DataLoader& loader,
                                                            const PassOptions& options) {
   return LoaderAccess::source_of(loader).open(options, 0);

@@ -2,17 +2,20 @@
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/standard_streams.h>
 #include <levin/core/internal/text.h>
+#include <levin/core/messages.h>
 #include <levin/plugins/training_type/internal/replica_set.h>
 #include <levin/plugins/training_type/internal/sync_batch_norm.h>
 #include <levin/plugins/training_type/training_type_plugin.h>
 #include <levin/trainer/device_env.h>
-#include <levin/trainer/internal/clipping.h>
 #include <levin/trainer/internal/device_env_plan.h>
 #include <levin/trainer/internal/first_error.h>
+#include <levin/trainer/internal/logging/logger_set.h>
 #include <levin/trainer/internal/module_placement.h>
 #include <levin/trainer/internal/option_checks.h>
 #include <levin/trainer/internal/process_settings.h>
 #include <levin/trainer/internal/rank_zero.h>
+#include <levin/trainer/internal/run_folders.h>
+#include <levin/trainer/internal/step/updater.h>
 
 namespace levin {
 
@@ -21,7 +24,9 @@ struct DeviceEnv::Parts {
       : options(internal::checked_options(std::move(given))),
         plan(internal::plan_device_env(options, own)),
         training_type(*plan.training_type),
-        precision(*plan.precision) {
+        precision(*plan.precision),
+        updater(precision, training_type),
+        loggers(options) {
     internal::reserve_standard_streams();
     training_type.connect(plan.placement);
     device = training_type.root_device();
@@ -34,6 +39,11 @@ struct DeviceEnv::Parts {
 
   // A destructor has nobody to tell, and a device that has failed has thrown before.
   ~Parts() {
+    try {
+      loggers.finalize(std::uncaught_exceptions() > 0 ? "failed" : "success");
+    } catch (const std::exception& error) {
+      rank_zero_warn("The logs are incomplete: " + internal::message_of(error));
+    }
     internal::FirstError dropped;
     batch_norm_scope.reset();
     dropped.attempt([&] { training_type.teardown(); });
@@ -49,13 +59,17 @@ struct DeviceEnv::Parts {
 
   // The loss scale may change only once every optimizer has stepped on the gradients that it scaled.
   void end_steps() {
-    if (std::exchange(stepped, false)) precision.update();
+    if (std::exchange(stepped, false)) updater.update_scale();
   }
 
   TrainerOptions options;
   Plan plan;
   TrainingTypePlugin& training_type;
   PrecisionPlugin& precision;
+  internal::Updater updater;
+  internal::LoggerSet loggers;
+  std::filesystem::path log_dir;
+  int64_t rows_logged = 0;
   torch::Device device = torch::kCPU;
   std::optional<internal::ProcessSettings> settings;
   std::unique_ptr<BatchTransfer> transfer;
@@ -160,7 +174,12 @@ void DeviceEnv::backward(const torch::Tensor& loss, const BackwardOptions& optio
 }
 
 void DeviceEnv::clip_gradients(Optimizer& optimizer, double limit, ClipAlgorithm algorithm) {
-  internal::clip_true_gradients(parts_->precision, optimizer, limit, algorithm);
+  parts_->updater.clip(optimizer, limit, algorithm);
+}
+
+torch::Tensor DeviceEnv::clip_global_norm(const std::vector<std::reference_wrapper<Optimizer>>& optimizers,
+                                          double limit) {
+  return parts_->updater.clip_global_norm(optimizers, limit);
 }
 
 void DeviceEnv::step(Optimizer& optimizer) {
@@ -172,9 +191,16 @@ void DeviceEnv::step(Optimizer& optimizer) {
   }
   const AutocastGuard outside(device().type(), std::nullopt);
   if (const double limit = parts.options.gradient_clip_val.value_or(0); limit > 0) {
-    clip_gradients(optimizer, limit, internal::clip_algorithm_of(parts.options));
+    const std::string& algorithm = parts.options.gradient_clip_algorithm;
+    if (algorithm == "global_norm") {
+      internal::misconfigured(
+          "DeviceEnv::step sees one optimizer at a time, so it cannot apply "
+          "gradient_clip_algorithm=global_norm. ",
+          "Call clip_global_norm in place of setting gradient_clip_val.");
+    }
+    clip_gradients(optimizer, limit, algorithm == "value" ? ClipAlgorithm::value : ClipAlgorithm::norm);
   }
-  parts.precision.step(optimizer);
+  parts.updater.step(optimizer);
   parts.stepped = true;
 }
 
@@ -184,8 +210,38 @@ bool DeviceEnv::step_was_skipped(Optimizer& optimizer) const {
 
 void DeviceEnv::zero_grad(Optimizer& optimizer) { parts_->precision.zero_grad(optimizer); }
 
+Logger& DeviceEnv::logger() {
+  Parts& parts = *parts_;
+  if (parts.log_dir.empty() && primary() && !parts.loggers.empty()) {
+    const std::filesystem::path folder = internal::claim_run_folder(parts.options.default_root_dir);
+    parts.loggers.start({.log_dir = folder});
+    parts.log_dir = folder;
+  }
+  return parts.loggers;
+}
+
+const std::filesystem::path& DeviceEnv::log_dir() const { return parts_->log_dir; }
+
+void DeviceEnv::log(std::string_view name, double value, std::optional<int64_t> step) {
+  log_dict({{std::string(name), value}}, step);
+}
+
+void DeviceEnv::log(std::string_view name, const torch::Tensor& value, std::optional<int64_t> step) {
+  if (!value.defined() || value.numel() != 1 || value.is_complex())
+    internal::misconfigured("log(\"", name, "\") needs one real number, but got ", State(value),
+                            ". Reduce it first, as with .mean().");
+  if (primary()) log(name, value.item<double>(), step);
+}
+
+void DeviceEnv::log_dict(const Metrics& values, std::optional<int64_t> step) {
+  if (values.contains("")) internal::misconfigured("log needs a name that is not empty.");
+  logger();
+  parts_->loggers.log_row(values, step.value_or(parts_->rows_logged++), /*epoch=*/std::nullopt);
+}
+
 void DeviceEnv::save(const State& state, const std::filesystem::path& path) const {
   internal::on_rank_zero(collectives(), [&] {
+    parts_->loggers.save();
     parts_->plan.checkpoint_io->save_checkpoint(state, path);
     parts_->plan.checkpoint_io->wait();
     return State();

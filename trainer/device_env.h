@@ -37,7 +37,7 @@ concept ModuleArgument =
     std::derived_from<std::remove_cvref_t<decltype(*std::declval<T&>())>, torch::nn::Module>;
 
 /// The Trainer's devices, ranks and precision, for a program that keeps its own loop. It reads the
-/// options that choose those, and the gradient clipping options. Use it on one thread; with several
+/// options that choose those, and those for gradient clipping and loggers. Use it on one thread; with several
 /// ranks, all must make the same calls.
 class DeviceEnv {
  public:
@@ -97,6 +97,9 @@ class DeviceEnv {
   void backward(const torch::Tensor& loss, const BackwardOptions& options = {});
   /// Clips true gradients, whatever the loss scale.
   void clip_gradients(Optimizer& optimizer, double limit, ClipAlgorithm algorithm = ClipAlgorithm::norm);
+  /// Clips by one norm over the parameters of all of `optimizers`, and returns the norm that they had.
+  torch::Tensor clip_global_norm(const std::vector<std::reference_wrapper<Optimizer>>& optimizers,
+                                 double limit);
   /// Clips as `gradient_clip_val` says, and steps unless float16 gradients overflowed.
   void step(Optimizer& optimizer);
   /// Whether the optimizer's latest `step` was skipped. Syncs under float16.
@@ -116,6 +119,18 @@ class DeviceEnv {
   std::vector<torch::Tensor> all_gather(const torch::Tensor& tensor) const {
     return collectives().all_gather(tensor);
   }
+
+  // Logging. Rank zero's values go to the option `loggers`, or else to the stock ones, which start with the
+  // first call. No call communicates.
+
+  /// Without a `step`, rows are numbered from 0. A tensor has one element, and is read from its device.
+  void log(std::string_view name, double value, std::optional<int64_t> step = {});
+  void log(std::string_view name, const torch::Tensor& value, std::optional<int64_t> step = {});
+  void log_dict(const Metrics& values, std::optional<int64_t> step = {});
+  /// All loggers as one, for histograms, images, text and hyper-parameters.
+  Logger& logger();
+  /// `<default_root_dir>/levin_logs/version_N` on rank zero, once something was logged; else empty.
+  const std::filesystem::path& log_dir() const;
 
   // Files.
 

@@ -1,7 +1,5 @@
 #include <levin/callbacks/internal/table.h>
 #include <levin/core/messages.h>
-#include <levin/trainer/internal/checkpoint_contents.h>
-#include <levin/trainer/internal/rig.h>
 #include <levin/trainer/internal/run.h>
 #include <levin/trainer/loops/evaluation_loop.h>
 #include <levin/trainer/loops/fit_loop.h>
@@ -26,9 +24,9 @@ class GivenLoaders final : public DataModule {
   std::optional<DataLoader> train_;
 };
 
-internal::Evaluation evaluate(internal::Rig& rig, Module& module, DataModule& data, Stage stage,
+internal::Evaluation evaluate(internal::TrainerParts& trainer, Module& module, DataModule& data, Stage stage,
                               const RunOptions& options) {
-  internal::Run run(rig, module, &data, stage, options);
+  internal::Run run(trainer, module, &data, stage, options);
   internal::Evaluation result;
   run.execute([&] {
     run.set_up();
@@ -43,7 +41,8 @@ internal::Evaluation evaluate(internal::Rig& rig, Module& module, DataModule& da
 
 }  // namespace
 
-Trainer::Trainer(TrainerOptions options) : rig_(std::make_unique<internal::Rig>(std::move(options))) {}
+Trainer::Trainer(TrainerOptions options)
+    : parts_(std::make_unique<internal::TrainerParts>(std::move(options))) {}
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
@@ -69,7 +68,7 @@ FitResult Trainer::fit_loaders(Module& module, const DataLoader& train, const st
 }
 
 FitResult Trainer::fit(Module& module, DataModule& data, const RunOptions& options) {
-  internal::Run run(*rig_, module, &data, Stage::fit, options);
+  internal::Run run(*parts_, module, &data, Stage::fit, options);
   StopReason reason{};
   run.execute([&] { reason = internal::FitLoop(run).run(); });
   return {reason, callback_metrics()};
@@ -81,7 +80,7 @@ Metrics Trainer::validate(Module& module, const DataLoaders& loaders, const RunO
 }
 
 Metrics Trainer::validate(Module& module, DataModule& data, const RunOptions& options) {
-  return evaluate(*rig_, module, data, Stage::validate, options).metrics;
+  return evaluate(*parts_, module, data, Stage::validate, options).metrics;
 }
 
 Metrics Trainer::test(Module& module, const DataLoaders& loaders, const RunOptions& options) {
@@ -90,7 +89,7 @@ Metrics Trainer::test(Module& module, const DataLoaders& loaders, const RunOptio
 }
 
 Metrics Trainer::test(Module& module, DataModule& data, const RunOptions& options) {
-  return evaluate(*rig_, module, data, Stage::test, options).metrics;
+  return evaluate(*parts_, module, data, Stage::test, options).metrics;
 }
 
 std::vector<Batch> Trainer::predict(Module& module, const DataLoaders& loaders, const RunOptions& options) {
@@ -99,7 +98,7 @@ std::vector<Batch> Trainer::predict(Module& module, const DataLoaders& loaders, 
 }
 
 std::vector<Batch> Trainer::predict(Module& module, DataModule& data, const RunOptions& options) {
-  return evaluate(*rig_, module, data, Stage::predict, options).predictions;
+  return evaluate(*parts_, module, data, Stage::predict, options).predictions;
 }
 
 void Trainer::save_checkpoint(Module& module, const std::filesystem::path& path,
@@ -108,26 +107,28 @@ void Trainer::save_checkpoint(Module& module, const std::filesystem::path& path,
     module.context().save_checkpoint(path, options);
     return;
   }
-  internal::Run run(*rig_, module, nullptr, Stage::validate, {});
-  internal::write_checkpoint(run, {path}, options.weights_only);
-  internal::wait_for_checkpoints(run);
+  internal::Run run(*parts_, module, nullptr, Stage::validate, {});
+  run.saver.save({path}, options.weights_only);
+  run.saver.wait();
 }
 
-void Trainer::request_stop() { *rig_->should_stop = true; }
+void Trainer::request_stop() { *parts_->should_stop = true; }
 
-int64_t Trainer::current_epoch() const { return rig_->session->progress.epoch; }
-int64_t Trainer::global_step() const { return rig_->session->progress.global_step; }
-Metrics Trainer::callback_metrics() const { return rig_->session->log_book.latest(); }
-std::filesystem::path Trainer::log_dir() const { return rig_->session->log_dir; }
-const TrainerOptions& Trainer::options() const { return rig_->options; }
-const std::vector<std::shared_ptr<Callback>>& Trainer::callbacks() const { return rig_->callbacks(); }
+int64_t Trainer::current_epoch() const { return parts_->state->progress.epoch; }
+int64_t Trainer::global_step() const { return parts_->state->progress.global_step; }
+Metrics Trainer::callback_metrics() const { return parts_->state->log_book.latest(); }
+std::filesystem::path Trainer::log_dir() const { return parts_->state->log_dir.path; }
+const TrainerOptions& Trainer::options() const { return parts_->options; }
+const std::vector<std::shared_ptr<Callback>>& Trainer::callbacks() const {
+  return parts_->callbacks.of_trainer();
+}
 
-torch::Device Trainer::device() const { return rig_->plan.training_type->root_device(); }
+torch::Device Trainer::device() const { return parts_->plan.training_type->root_device(); }
 int Trainer::global_rank() const { return collectives().global_rank(); }
 int Trainer::local_rank() const { return collectives().local_rank(); }
 int Trainer::world_size() const { return collectives().world_size(); }
 bool Trainer::is_global_zero() const { return collectives().is_global_zero(); }
-bool Trainer::is_slurm_managing_tasks() const { return rig_->plan.is_slurm_managing_tasks; }
-Collectives& Trainer::collectives() const { return rig_->plan.training_type->collectives(); }
+bool Trainer::is_slurm_managing_tasks() const { return parts_->plan.is_slurm_managing_tasks; }
+Collectives& Trainer::collectives() const { return parts_->plan.training_type->collectives(); }
 
 }  // namespace levin

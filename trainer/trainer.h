@@ -14,7 +14,7 @@
 namespace levin {
 
 namespace internal {
-class Rig;
+struct TrainerParts;
 }
 
 /// Trains, evaluates and saves Modules on the devices that its options choose.
@@ -81,7 +81,7 @@ class Trainer {
   FitResult fit_loaders(Module& module, const DataLoader& train, const std::vector<DataLoader>& val,
                         const RunOptions& options);
 
-  std::unique_ptr<internal::Rig> rig_;
+  std::unique_ptr<internal::TrainerParts> parts_;
 };
 
 }  // namespace levin

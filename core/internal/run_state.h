@@ -1,12 +1,13 @@
 #pragma once
 
+#include <levin/core/internal/optimizer_calls.h>
+#include <levin/core/internal/progress.h>
 #include <levin/core/module.h>
 
-#include <algorithm>
 #include <atomic>
 #include <filesystem>
+#include <functional>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -14,20 +15,18 @@ namespace levin::internal {
 
 enum class Phase { none, training, sanity_checking, validating, testing, predicting };
 
-/// The facts that a Context shows. The loops write them.
+/// What a Context shows and does. The Run and its loops fill it in.
 struct RunState {
-  Module* module = nullptr;
-  class RunServices* services = nullptr;
+  Module& module;
+  Collectives& collectives;
+  Logger& logger;
+  const Progress& progress;
+  OptimizerCalls& updater;
   std::vector<std::shared_ptr<Callback>> callbacks = {};
-  Collectives* collectives = nullptr;
-  Logger* logger = nullptr;
+
   bool has_logger = false;
   std::filesystem::path log_dir = {};
   std::filesystem::path ckpt_path = {};
-  /// Names that some ModelCheckpoint has written to, so that no other takes them.
-  std::set<std::filesystem::path> claimed_checkpoints = {};
-  /// Each last.ckpt that some saver keeps current and resumable.
-  std::set<std::filesystem::path> resumable_lasts = {};
   /// Some checkpoint could not be written, perhaps one that was handed over earlier.
   bool saving_failed = false;
 
@@ -36,17 +35,19 @@ struct RunState {
   bool enable_validation = false;
   bool fast_dev_run = false;
 
-  std::string training_type = {};
+  /// The training type's traits.
+  bool replicates_module = false;
+  std::optional<bool> spans_processes = {};
   std::string precision = {};
   bool on_gpu = false;
   bool use_amp = false;
 
-  int64_t current_epoch = 0;
-  int64_t global_step = 0;
+  /// The progress has moved on to the next epoch, but a checkpoint is still named after the one before.
+  bool epoch_just_ended = false;
   int64_t max_epochs = -1;
   int64_t max_steps = -1;
   /// Shared with the Trainer, whose `request_stop` any thread may call.
-  std::shared_ptr<std::atomic<bool>> should_stop = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<std::atomic<bool>> should_stop = {};
 
   std::optional<int64_t> num_training_batches = {};
   std::vector<std::optional<int64_t>> num_evaluation_batches = {};
@@ -59,18 +60,40 @@ struct RunState {
   bool optimizer_stepped = false;
 
   int64_t accumulate_grad_batches = 1;
-  std::function<int64_t(int64_t)> accumulation_in_epoch = {};
+  std::function<int64_t(int64_t epoch)> accumulation_in_epoch = {};
   ClipAlgorithm gradient_clip_algorithm = ClipAlgorithm::norm;
+  /// One norm covers all optimizers.
+  bool clips_global_norm = false;
   /// 0 for no clipping.
   double gradient_clip_val = 0;
   std::vector<OptimizerConfig> optimizer_configs = {};
   /// Those of `optimizer_configs`, each once.
   std::vector<std::shared_ptr<torch::optim::Optimizer>> optimizers = {};
 
+  // The work of the floors above core.
+  std::function<Metrics()> device_stats = {};
+  std::function<Batch(const Batch&)> to_device = {};
+  std::function<Metrics()> callback_metrics = {};
+  std::function<Metrics()> progress_bar_metrics = {};
+  std::function<bool(std::string_view)> is_metric_current = {};
+  std::function<void(const std::vector<std::filesystem::path>&, bool weights_only)> save_checkpoints = {};
+  std::function<void(const std::filesystem::path&)> remove_checkpoint = {};
+  std::function<void()> parameters_changed = {};
+  /// Set only while a fit's loop lives, and the last two only for manual optimisation.
+  std::function<void()> update_rates = {};
+  std::function<void(const torch::Tensor&, const BackwardOptions&)> manual_backward = {};
+  std::function<void(torch::optim::Optimizer&, const std::function<torch::Tensor()>&)> manual_step = {};
+
+  int64_t current_epoch() const { return progress.epoch - (epoch_just_ended ? 1 : 0); }
+
   /// The step at which the loops log what they measure after a batch.
-  int64_t step_just_logged() const {
-    return stage == Stage::fit ? std::max<int64_t>(global_step - 1, 0) : global_step;
+  int64_t logger_step() const {
+    return stage == Stage::fit && progress.global_step > 0 ? progress.global_step - 1 : progress.global_step;
   }
+
+  /// These throw unless `function` may be called now.
+  void require_training(const char* function) const;
+  void require_manual(const char* function) const;
 };
 
 }  // namespace levin::internal

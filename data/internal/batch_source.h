@@ -15,6 +15,8 @@ class BatchSource : public std::enable_shared_from_this<BatchSource> {
   virtual ~BatchSource() = default;
 
   virtual std::optional<int64_t> size(const Shard& shard) = 0;
+  /// See `describe_loading`.
+  virtual State describe(bool keep_order) = 0;
   /// `lap` tells apart the passes that a cycled loader makes in one epoch.
   virtual std::unique_ptr<BatchStream> open(const PassOptions& options, uint64_t lap) = 0;
 };

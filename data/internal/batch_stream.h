@@ -48,6 +48,9 @@ class BatchStream {
   virtual State state_dict() const = 0;
 };
 
+/// A dict of what decides which samples make up each batch, beside the PassOptions.
+State describe_loading(const DataLoader& loader, bool keep_order);
+
 /// Starts a pass. Once the stream is destroyed, no thread is reading the data set. Iterable data has
 /// one position, so there a new pass ends the previous one.
 std::unique_ptr<BatchStream> open_pass(const DataLoader& loader, const PassOptions& options);

@@ -24,6 +24,13 @@ struct CombinedSource final : BatchSource {
     }
     return cycles ? std::ranges::max(sizes) : std::ranges::min(sizes);
   }
+  State describe(bool keep_order) override {
+    State described = State::dict({{"cycling", cycles}, {"the number of members", members.size()}});
+    for (size_t i = 0; i < members.size(); ++i)
+      described.set(str("member ", i), members[i]->describe(keep_order));
+    return described;
+  }
+
   std::unique_ptr<BatchStream> open(const PassOptions& pass, uint64_t lap) override;
 
   const std::vector<std::shared_ptr<BatchSource>> members;

@@ -38,6 +38,16 @@ struct IndexedSource final : BatchSource {
   std::optional<int64_t> size(const Shard& shard) override {
     return layout(shard).batches(options.sampler ? options.sampler->size(dataset_size()) : dataset_size());
   }
+  State describe(bool keep_order) override {
+    const bool shuffles = options.shuffle && !keep_order;
+    return State::dict(
+        {{"batch_size", options.batch_size},
+         {"the number of samples", dataset_size()},
+         {"shuffle", shuffles},
+         {"the sampler's size", options.sampler ? State(options.sampler->size(dataset_size())) : State()},
+         {"seed", shuffles || options.sampler ? State(options.seed) : State()}});
+  }
+
   std::unique_ptr<BatchStream> open(const PassOptions& pass, uint64_t lap) override;
 
   const std::shared_ptr<const Dataset> dataset;

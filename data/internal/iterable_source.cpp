@@ -162,6 +162,13 @@ struct IterableSource final : BatchSource {
     return accepted;
   }
 
+  State describe(bool /*keep_order*/) override {
+    const std::scoped_lock lock(dataset_mutex);
+    return State::dict({{"batch_size", options.batch_size},
+                        {"the stream's length", dataset->size()},
+                        {"seed", options.seed}});
+  }
+
   std::unique_ptr<BatchStream> open(const PassOptions& wanted, uint64_t lap) override;
 
   const std::shared_ptr<IterableDataset> dataset;

@@ -4,6 +4,7 @@
 #include <levin/optim/internal/layout.h>
 #include <levin/plugins/precision/grad_scaler.h>
 
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/optim/lbfgs.h>
 #include <torch/utils.h>
 
@@ -66,7 +67,7 @@ void GradScaler::to(torch::Device device) {
   for (torch::Tensor* tensor : {&scale_, &growth_tracker_, &any_overflowed_}) move(*tensor);
   for (auto& entry : progress_) {
     move(entry.second.overflowed);
-    move(entry.second.skipped);
+    if (!entry.second.arrival) move(entry.second.skipped);
   }
 }
 
@@ -105,12 +106,24 @@ void GradScaler::unscale(Optimizer& optimizer) {
   }
 }
 
+torch::Tensor GradScaler::found_overflow(const Optimizer& optimizer) const {
+  const auto found = progress_.find(&optimizer);
+  return found != progress_.end() ? found->second.overflowed : torch::Tensor();
+}
+
+void GradScaler::set_found_overflow(const Optimizer& optimizer, const torch::Tensor& found) {
+  const torch::Tensor flag = found.to(scale_.device()).ne(0).to(torch::kFloat32).reshape({});
+  progress_[&optimizer].overflowed = flag;
+  any_overflowed_ = either_flag(any_overflowed_, flag);
+}
+
 void GradScaler::step(Optimizer& optimizer) {
   if (dynamic_cast<torch::optim::LBFGS*>(&optimizer)) {
     internal::misconfigured("LBFGS cannot train with a scaled float16 loss. Use precision=32 or bf16.");
   }
   unscale(optimizer);
   Progress& progress = progress_[&optimizer];
+  progress.arrival.reset();
   progress.skipped = std::exchange(progress.overflowed, torch::Tensor());
   if (auto* fused = dynamic_cast<optim::FusedOptimizer*>(&optimizer)) {
     fused->step_unless(progress.skipped);
@@ -128,8 +141,20 @@ void GradScaler::zero_grad(Optimizer& optimizer) {
 
 bool GradScaler::step_was_skipped(const Optimizer& optimizer) const {
   const auto found = progress_.find(&optimizer);
-  return found != progress_.end() && found->second.skipped.defined() &&
-         found->second.skipped.item<float>() != 0;
+  if (found == progress_.end() || !found->second.skipped.defined()) return false;
+  if (found->second.arrival) found->second.arrival->synchronize();
+  return found->second.skipped.item<float>() != 0;
+}
+
+bool GradScaler::prefetch_step_was_skipped(const Optimizer& optimizer) {
+  Progress& progress = progress_[&optimizer];
+  if (!progress.skipped.defined() || progress.skipped.is_cpu()) return progress.arrival.has_value();
+  const torch::Device device = progress.skipped.device();
+  const torch::Tensor pinned = torch::empty({}, torch::dtype(torch::kFloat32).pinned_memory(true));
+  progress.skipped = pinned.copy_(progress.skipped, /*non_blocking=*/true);
+  progress.arrival.emplace(device.type());
+  progress.arrival->record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+  return true;
 }
 
 void GradScaler::update() {

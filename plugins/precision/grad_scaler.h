@@ -3,8 +3,10 @@
 #include <levin/core/named_only.h>
 #include <levin/core/state.h>
 
+#include <c10/core/Event.h>
 #include <torch/optim/optimizer.h>
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -38,12 +40,19 @@ class GradScaler {
   /// Leaves true gradients, as for clipping. Call it after the last backward before `step`; a second
   /// call does nothing.
   void unscale(Optimizer& optimizer);
+  /// Between `unscale` and `step`: a float32 scalar that is 0 unless a gradient overflowed. Ranks that
+  /// hold different gradients replace it by the flag of all.
+  torch::Tensor found_overflow(const Optimizer& optimizer) const;
+  void set_found_overflow(const Optimizer& optimizer, const torch::Tensor& found);
   /// Unscales if that has not happened, and steps unless a gradient is infinite or NaN.
   void step(Optimizer& optimizer);
   /// Clears the gradients, and forgets that they were unscaled.
   void zero_grad(Optimizer& optimizer);
   /// Whether the optimizer's latest `step` was skipped. Reads from the device.
   bool step_was_skipped(const Optimizer& optimizer) const;
+  /// Starts to copy that answer to the host, so that asking for it waits for this step alone. Returns
+  /// false if it is there already.
+  bool prefetch_step_was_skipped(const Optimizer& optimizer);
   /// Adjusts the scale to what was found since the last call. Does nothing if nothing was unscaled.
   void update();
 
@@ -62,6 +71,8 @@ class GradScaler {
     /// Defined from `unscale` until `step`.
     torch::Tensor overflowed;
     torch::Tensor skipped;
+    /// Set while `skipped` is on its way into pinned memory.
+    std::optional<c10::Event> arrival;
   };
 
   void restart(const GradScalerOptions& options, int64_t growth_tracker);

@@ -28,6 +28,18 @@ void MixedPrecision::unscale(Optimizer& optimizer) {
   if (scaler_) scaler_->unscale(optimizer);
 }
 
+torch::Tensor MixedPrecision::found_overflow(Optimizer& optimizer) {
+  return scaler_ ? scaler_->found_overflow(optimizer) : torch::Tensor();
+}
+
+void MixedPrecision::set_found_overflow(Optimizer& optimizer, const torch::Tensor& found) {
+  if (scaler_) scaler_->set_found_overflow(optimizer, found);
+}
+
+bool MixedPrecision::prefetch_step_was_skipped(Optimizer& optimizer) {
+  return scaler_ && scaler_->prefetch_step_was_skipped(optimizer);
+}
+
 void MixedPrecision::step(Optimizer& optimizer) {
   scaler_ ? scaler_->step(optimizer) : PrecisionPlugin::step(optimizer);
 }

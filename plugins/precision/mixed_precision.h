@@ -19,8 +19,11 @@ class MixedPrecision : public PrecisionPlugin {
   torch::Tensor scale_loss(const torch::Tensor& loss) override;
   void zero_grad(Optimizer& optimizer) override;
   void unscale(Optimizer& optimizer) override;
+  torch::Tensor found_overflow(Optimizer& optimizer) override;
+  void set_found_overflow(Optimizer& optimizer, const torch::Tensor& found) override;
   void step(Optimizer& optimizer) override;
   bool step_was_skipped(Optimizer& optimizer) override;
+  bool prefetch_step_was_skipped(Optimizer& optimizer) override;
   void update() override;
 
   State state_dict() const override;

@@ -4,7 +4,9 @@
 
 #include "support/checks.h"
 #include "support/environment.h"
+#include "support/recording_logger.h"
 #include "support/simulated_gpu.h"
+#include "support/temp_dir.h"
 
 #include <torch/torch.h>
 
@@ -102,6 +104,25 @@ TEST_CASE("DeviceEnv refuses what contradicts the group that the variables descr
   CHECK_MISCONFIGURED(DeviceEnv({.num_processes = 3}, {.world_size = 1}),
                       Has("world_size=1") && Has("3 ranks"));
   CHECK(DeviceEnv(cpu, {.world_size = 1}).world_size() == 1);
+}
+
+TEST_CASE("DeviceEnv logs to its loggers, and leaves no folder unless it does") {
+  const TempDir root;
+  const auto logger = std::make_shared<RecordingLogger>();
+  {
+    DeviceEnv env({.accelerator = "cpu", .default_root_dir = root.path(), .loggers = {logger}});
+    CHECK(std::filesystem::is_empty(root.path()));
+    env.log("loss", torch::tensor(2.0));
+    env.log("loss", 1.5);
+    env.log_dict({{"loss", 1}, {"accuracy", 0.5}}, 40);
+    CHECK_MISCONFIGURED(env.log("loss", torch::ones(2)), Has("one real number"));
+    CHECK(env.log_dir() == root / "levin_logs/version_0");
+  }
+  CHECK(logger->series("loss") == RecordingLogger::Series{{0, 2}, {1, 1.5}, {40, 1}});
+  CHECK(logger->status == "success");
+
+  DeviceEnv({.accelerator = "cpu", .default_root_dir = root.path()}).log("loss", 3, 7);
+  CHECK_THAT(read_file(root / "levin_logs/version_1/metrics.csv"), Has("loss,step") && Has("3,7"));
 }
 
 }  // namespace

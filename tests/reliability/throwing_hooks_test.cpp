@@ -107,14 +107,14 @@ TEST_CASE("An exception from any hook comes out as it is, leaves nothing behind,
   for (const auto& [hook, calls] : counter.calls()) {
     // Workers read ahead, so a late sample may be read in vain.
     const bool read_ahead = hook == "Dataset::get";
-    // The step stands, and the schedule or the average that would have followed it is not made up for.
-    const bool follows_step = hook == "Module::lr_scheduler_step" || hook == "Callback::on_train_batch_end";
+    // The schedule's step is the very thing that failed.
+    const bool loses_schedule_step = hook == "Module::lr_scheduler_step";
     for (const int call : read_ahead ? std::set{1, 40} : std::set{1, (calls + 1) / 2, calls}) {
       CAPTURE(setup, hook, call, calls);
       Tripwire wire(hook, call);
       const TrippedOutcome outcome = run_past_the_wire(setup, wire);
       CHECK(outcome.exceptions == 1);
-      if (!follows_step) CHECK(outcome.weights == unbroken);
+      if (!loses_schedule_step) CHECK(outcome.weights == unbroken);
       CHECK_EMPTY(leftovers.list());
     }
   }

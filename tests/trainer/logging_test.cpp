@@ -164,5 +164,18 @@ TEST_CASE("The profiler counts each hook and phase, and writes a trace") {
   CHECK(steps == 3);
 }
 
+TEST_CASE_METHOD(LoggedFit, "A value logged as step numbers its row") {
+  double offset = 0;
+  model.at_epoch_end = [&] {
+    model.log("x", 1);
+    model.log("step", static_cast<double>(model.context().current_epoch()) + offset);
+  };
+  trainer({.max_epochs = 3}).fit(model, numbers({1, 2}));
+  CHECK(logger->series("x") == Series{{0, 1}, {1, 1}, {2, 1}});
+  CHECK(logger->rows.back().second == Metrics{{"x", 1}});
+  offset = NAN;
+  CHECK_MISCONFIGURED(trainer({.max_epochs = 1}).fit(model, numbers({1})), Has("numbers its row"));
+}
+
 }  // namespace
 }  // namespace levin::testing

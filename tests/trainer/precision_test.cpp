@@ -231,5 +231,41 @@ TEST_CASE("With a fused optimizer, float16 steps make no host read") {
   CHECK_EMPTY(model.syncs);
 }
 
+TEST_CASE("A per-step schedule under float16 waits only for the step before, once the next is under way") {
+  struct Scheduled : Module {
+    torch::Tensor training_step(const Batch& batch, int64_t /*batch_idx*/) override {
+      if (gpus != nullptr) waits_before_forward.push_back(gpus->activity().host_syncs);
+      if (reads_rate) rates.push_back(context().optimizers()[0]->param_groups()[0].options().get_lr());
+      return weight * batch[0].sum().to(torch::kFloat32);
+    }
+    Optimizers configure_optimizers() override {
+      const auto sgd = optim::sgd(parameters(), {.lr = 1});
+      return {{.interval = Interval::step,
+               .optimizer = sgd,
+               .scheduler = optim::exponential_lr(sgd, {.gamma = 0.5})}};
+    }
+    void on_train_batch_start(const Batch& /*batch*/, int64_t batch_idx) override {
+      if (batch_idx == 1) gpus->clear_activity();
+    }
+
+    torch::Tensor weight = register_parameter("weight", torch::zeros({}));
+    SimulatedGpus* gpus = nullptr;
+    bool reads_rate = false;
+    std::vector<double> rates;
+    std::vector<std::vector<std::string>> waits_before_forward;
+  };
+  const CapturedMessages messages;
+  SimulatedGpus gpus;
+  Scheduled model;
+  model.gpus = &gpus;
+  model.reads_rate = GENERATE(false, true);
+  Trainer(quiet({.accelerator = "sim", .devices = 1, .max_epochs = 1, .plugins = scaled_by_1024("O1")}))
+      .fit(model, numbers({1, INFINITY, 1, 1}));
+  CHECK(model.weight.item<double>() == -1.75);
+  if (model.reads_rate) CHECK(model.rates == std::vector{1.0, 0.5, 0.5, 0.25});
+  // One for each of the first two steps. The third's comes after the fourth's forward pass.
+  CHECK(model.waits_before_forward.back() == std::vector<std::string>(2, "an event's synchronize"));
+}
+
 }  // namespace
 }  // namespace levin::testing

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <levin/core/module.h>
-#include <levin/trainer/internal/profiler.h>
+#include <levin/trainer/internal/first_error.h>
+#include <levin/trainer/internal/logging/profiler.h>
 
 #include <memory>
 #include <vector>
@@ -26,7 +27,7 @@ Hook(const char*, void (Callback::*)(Context&, Args...)) -> Hook<Args...>;
 
 /// Calls hooks: the callbacks' in their order, then the module's.
 struct Hooks {
-  std::vector<std::shared_ptr<Callback>> callbacks;
+  const std::vector<std::shared_ptr<Callback>>& callbacks;
   Module& module;
   Context& context;
   Profiler* profiler;
@@ -35,6 +36,13 @@ struct Hooks {
   void call(const Hook<Args...>& hook, std::type_identity_t<Args>... args) const {
     for (const auto& callback : callbacks) call_callback(*callback, hook, args...);
     if (hook.of_module != nullptr) call_module(hook.name, [&] { (module.*hook.of_module)(args...); });
+  }
+
+  /// Reaches them all, also if some throw.
+  template <class... Args>
+  void call_all(FirstError& error, const Hook<Args...>& hook, std::type_identity_t<Args>... args) const {
+    for (const auto& callback : callbacks) error.attempt([&] { call_callback(*callback, hook, args...); });
+    error.attempt([&] { call_module(hook.name, [&] { (module.*hook.of_module)(args...); }); });
   }
 
   template <class... Args>

@@ -84,6 +84,10 @@ TrainerOptions checked_options(TrainerOptions options) {
   if (options.default_root_dir.empty()) options.default_root_dir = ".";
 
   const auto* fraction = std::get_if<double>(&options.val_check_interval);
+  if ((options.val_check_steps || options.val_check_time) && (fraction == nullptr || *fraction != 1)) {
+    misconfigured(options.val_check_steps ? "val_check_steps" : "val_check_time",
+                  " and val_check_interval both say when to validate. Leave out one of the two.");
+  }
   if (!options.check_val_every_n_epoch && fraction != nullptr && *fraction < 1) {
     misconfigured("val_check_interval=", real_text(*fraction), " is a part of an epoch, but ",
                   "check_val_every_n_epoch=null counts across epochs. Give a count of batches.");

@@ -1,55 +1,26 @@
-// How a Run begins and ends. run_services.cpp has what it does for the loops and the Context.
 #include <levin/accelerators/accelerator.h>
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/standard_streams.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
+#include <levin/loggers/internal/log_file.h>
 #include <levin/optim/optimizer_state.h>
 #include <levin/plugins/io/checkpoint_io.h>
-#include <levin/plugins/training_type/ddp2.h>
-#include <levin/plugins/training_type/single_device.h>
-#include <levin/trainer/internal/checkpoint_contents.h>
-#include <levin/trainer/internal/checkpoint_lookup.h>
-#include <levin/trainer/internal/clipping.h>
-#include <levin/trainer/internal/first_error.h>
-#include <levin/trainer/internal/loaded_checkpoint.h>
+#include <levin/trainer/internal/checkpoints/checkpoint_lookup.h>
+#include <levin/trainer/internal/module_checks.h>
 #include <levin/trainer/internal/module_placement.h>
+#include <levin/trainer/internal/options/config_text.h>
 #include <levin/trainer/internal/process_settings.h>
 #include <levin/trainer/internal/rank_zero.h>
 #include <levin/trainer/internal/run.h>
 #include <levin/trainer/internal/run_folders.h>
-#include <levin/trainer/internal/run_logs.h>
 
 #include <algorithm>
-#include <tuple>
 
 namespace levin::internal {
 namespace {
 
 constexpr size_t kMostTraceEvents = 1'000'000;
-
-std::filesystem::path requested_checkpoint(const Rig& rig, Stage stage, const RunOptions& given) {
-  if (stage != Stage::fit) return given.ckpt_path;
-  // A checkpoint's step would already be past fast_dev_run's limit.
-  if (rig.options.fast_dev_run > 0) return {};
-  return given.ckpt_path.empty() ? rig.first_ckpt_path : given.ckpt_path;
-}
-
-// A fit continues the session of its own module.
-Session& session_for(Rig& rig, const Module& module, Stage stage) {
-  if (stage != Stage::fit) return *rig.session;
-  if (rig.session->module && !rig.is_fitting(module)) rig.start_anew();
-  rig.session->module = Access::identity(module);
-  return *rig.session;
-}
-
-// A subclass of a stock plugin may have a name of its own.
-std::string stock_name_of(const TrainingTypePlugin& plugin) {
-  if (dynamic_cast<const DDP2Plugin*>(&plugin) != nullptr) return "ddp2";
-  if (dynamic_cast<const DDPPlugin*>(&plugin) != nullptr) return "ddp";
-  if (dynamic_cast<const DataParallelPlugin*>(&plugin) != nullptr) return "dp";
-  return dynamic_cast<const SingleDevicePlugin*>(&plugin) != nullptr ? "single_device" : plugin.name();
-}
 
 std::unique_ptr<Profiler> make_profiler(const TrainerOptions& options) {
   if (options.profiler.empty()) return nullptr;
@@ -78,207 +49,291 @@ std::vector<std::shared_ptr<torch::optim::Optimizer>> distinct_optimizers(
 
 }  // namespace
 
-Run::Claim::Claim(Rig& owner, const Module& model) : rig(owner) {
-  if (model.has_context())
-    misconfigured(model.name(), " is already in a run. A hook cannot start another with the same module.");
-  if (rig.running.exchange(true))
+Run::Claim::Claim(TrainerParts& trainer, const Module& module) : running(trainer.running) {
+  if (module.has_context())
+    misconfigured(module.name(), " is already in a run. A hook cannot start another with the same module.");
+  if (running.exchange(true))
     misconfigured("This Trainer is already in a run. A hook or another thread needs a Trainer of its own.");
 }
 
-Run::Run(Rig& owner, Module& model, DataModule* data, Stage stage, RunOptions given)
-    : claim_(owner, model),
-      rig(owner),
-      module(model),
-      options(rig.options),
+Run::Run(TrainerParts& trainer, Module& module, DataModule* given_data, Stage stage, RunOptions given)
+    : claim_(trainer, module),
+      trainer_(trainer),
+      profiler_(make_profiler(trainer.options)),
+      options(trainer.options),
       run_options(std::move(given)),
-      training_type(*rig.plan.training_type),
-      precision(*rig.plan.precision),
-      collectives(training_type.collectives()),
-      device(training_type.root_device()),
-      session(session_for(rig, module, stage)),
-      state{.module = &module,
-            .services = this,
-            .collectives = &collectives,
-            .logger = &rig.loggers,
-            .has_logger = !rig.loggers.empty(),
-            .log_dir = session.log_dir,
+      plan(trainer.plan),
+      loggers(trainer.loggers),
+      training(stage == Stage::fit ? trainer.state_for_fit(module) : *trainer.state),
+      data(given_data),
+      updater(*plan.precision, *plan.training_type),
+      state{.module = module,
+            .collectives = plan.training_type->collectives(),
+            .logger = loggers,
+            .progress = training.progress,
+            .updater = updater,
+            .callbacks = run_options.callbacks ? trainer.callbacks.for_call(*run_options.callbacks)
+                                               : trainer.callbacks.for_module(module),
+            .has_logger = !loggers.empty(),
+            .log_dir = training.log_dir.path,
             .stage = stage,
             .fast_dev_run = options.fast_dev_run > 0,
-            .training_type = stock_name_of(training_type),
-            .precision = precision.name(),
-            .on_gpu = rig.plan.placement.accelerator->is_gpu(),
-            .use_amp = precision.is_mixed(),
-            .should_stop = stage == Stage::fit ? rig.should_stop : std::make_shared<std::atomic<bool>>(false),
+            .replicates_module = plan.training_type->traits().replicates_module,
+            .spans_processes = plan.training_type->traits().spans_processes,
+            .precision = plan.precision->name(),
+            .on_gpu = plan.placement.accelerator->is_gpu(),
+            .use_amp = plan.precision->is_mixed(),
+            .should_stop =
+                stage == Stage::fit ? trainer.should_stop : std::make_shared<std::atomic<bool>>(false),
             .accumulate_grad_batches = options.accumulate_grad_batches,
-            .gradient_clip_algorithm = clip_algorithm_of(options),
+            .gradient_clip_algorithm =
+                options.gradient_clip_algorithm == "value" ? ClipAlgorithm::value : ClipAlgorithm::norm,
+            .clips_global_norm = options.gradient_clip_algorithm == "global_norm",
             .gradient_clip_val = options.gradient_clip_val.value_or(0)},
-      profiler_(make_profiler(options)),
-      context_(Access::make_context(state, session.log_book, device)),
-      hooks{
-          run_options.callbacks ? rig.callbacks_for_call(*run_options.callbacks) : rig.callbacks_for(module),
-          module, *context_, profiler_.get()},
-      data_(data),
-      transfer_(std::make_unique<BatchTransfer>(device)) {
-  if (rig.is_fitting(module) && session.optimizers) {
-    state.optimizer_configs = *session.optimizers;
+      context(Access::make_context(state, training.log_book, plan.training_type->root_device())),
+      hooks{state.callbacks, module, *context, profiler_.get()},
+      runner(hooks, *plan.training_type, *plan.precision),
+      saver(hooks, state, training, plan) {
+  if (training.is_fitting(module) && training.optimizers) {
+    state.optimizer_configs = *training.optimizers;
     state.optimizers = distinct_optimizers(state.optimizer_configs);
   }
-  state.callbacks = hooks.callbacks;
-  session.log_book.place = {};
-  show_progress();
-  Access::context_of(module) = context_.get();
+  training.log_book.place = {};
+  serve_context();
+  Access::context_of(module) = context.get();
 }
 
-Run::~Run() { Access::context_of(module) = nullptr; }
+Run::~Run() { Access::context_of(state.module) = nullptr; }
+
+void Run::serve_context() {
+  state.device_stats = [this] { return plan.placement.accelerator->device_stats(context->device()); };
+  state.to_device = [this](const Batch& batch) { return runner.to_device(batch); };
+  state.callback_metrics = [this] { return training.log_book.latest(); };
+  state.progress_bar_metrics = [this] { return training.log_book.for_progress_bar(); };
+  state.is_metric_current = [this](std::string_view name) {
+    return training.log_book.weights_step_of(name) >= state.progress.global_step;
+  };
+  state.save_checkpoints = [this](const std::vector<std::filesystem::path>& paths, bool weights_only) {
+    if (failing_ && state.collectives.world_size() > 1)
+      misconfigured(
+          "on_exception cannot save a checkpoint of several ranks, since the others may be anywhere.");
+    saver.save(paths, weights_only);
+    if (!weights_only) training.saved_batches = state.progress.total_batches;
+  };
+  state.remove_checkpoint = [this](const std::filesystem::path& path) { saver.remove(path); };
+  state.parameters_changed = [this] {
+    if (!plugins_set_up_ || state.stage != Stage::fit) return;
+    plan.precision->teardown();
+    warn_of_unregistered(state.module, state.optimizers);
+    plan.training_type->parameters_changed(state.module);
+    plan.precision->setup(state.module, state.optimizers, context->device());
+  };
+}
+
+Shard Run::shard(Shard::By by) const {
+  if (!plan.shards_data) return {.by = by};
+  return {.by = by, .rank = state.collectives.global_rank(), .world_size = state.collectives.world_size()};
+}
 
 void Run::execute(const std::function<void()>& loop) {
   reserve_standard_streams();
-  const ProcessSettings settings(options, device, ranks_sharing_cores(rig.plan));
+  const ProcessSettings settings(options, context->device(), ranks_sharing_cores(plan));
   FirstError error;
   error.attempt([&] {
     begin();
     loop();
     finish();
   });
-  session.log_book.place = {};
-  if (const std::exception_ptr failure = error.get()) {
-    failing_ = true;
-    // Callbacks are to find the files as they will stay, and may save one more.
-    try {
-      rig.plan.checkpoint_io->wait();
-    } catch (...) {
-      state.saving_failed = true;
-    }
-    for (const auto& callback : hooks.callbacks)
-      error.attempt([&] { callback->on_exception(*context_, failure); });
-    error.attempt([&] { rig.plan.checkpoint_io->wait(); });
-    error.attempt([&] { rig.loggers.finalize("failed"); });
-    error.attempt([&] { training_type.on_exception(failure); });
-    // A fit that goes on without the checkpoint must not write over that checkpoint's run.
-    if (folder_before_resume_)
-      std::tie(session.log_dir, session.log_dir_is_borrowed) = *folder_before_resume_;
-  }
+  training.log_book.place = {};
+  if (error.get()) fail(error);
   error.attempt([&] { release(); });
   error.rethrow();
 }
 
 void Run::begin() {
-  rig.plan.placement.accelerator->setup(device, collectives.local_rank());
+  const torch::Device device = context->device();
+  Collectives& collectives = state.collectives;
+  plan.placement.accelerator->setup(device, collectives.local_rank());
   on_device_ = true;
-  transfer_ = rig.plan.placement.accelerator->make_batch_transfer(device);
-  generators.emplace(training_type.scatters_batches() ? rig.plan.placement.devices : std::vector{device});
+  runner.set_transfer(plan.placement.accelerator->make_batch_transfer(device));
+  generators.emplace(plan.training_type->scatters_batches() ? plan.placement.devices : std::vector{device});
 
   if (collectives.local_rank() == 0) {
-    data().prepare_data();
-    module.prepare_data();
+    data->prepare_data();
+    state.module.prepare_data();
   }
   collectives.barrier();
-  if (session.progress.total_batches == 0) {
-    session.data_seed =
+  if (state.progress.total_batches == 0) {
+    training.data_seed =
         static_cast<uint64_t>(collectives.broadcast_state(static_cast<int64_t>(current_seed())).as_int());
   }
+  open_checkpoint_and_log_dir();
+  data->setup(state.stage);
+  hooks.call(LEVIN_HOOK(setup), state.stage);
+}
 
-  const std::filesystem::path requested = requested_checkpoint(rig, state.stage, run_options);
-  if (state.stage != Stage::fit && requested.empty() && !rig.first_ckpt_path.empty()) {
-    rank_zero_warn(str("The option ckpt_path=", rig.first_ckpt_path.string(),
-                       " is where the first fit resumes from. For ", to_string(state.stage),
-                       " to take its weights, pass it to that call."));
+void Run::open_checkpoint_and_log_dir() {
+  const bool fitting = state.stage == Stage::fit;
+  std::filesystem::path requested = run_options.ckpt_path;
+  if (requested.empty() && !trainer_.first_ckpt_path.empty()) {
+    if (fitting) {
+      requested = trainer_.first_ckpt_path;
+    } else {
+      rank_zero_warn(str("The option ckpt_path=", trainer_.first_ckpt_path.string(),
+                         " is where the first fit resumes from. For ", to_string(state.stage),
+                         " to take its weights, pass it to that call."));
+    }
   }
-  FoundCheckpoint found = find_checkpoint(*this, requested);
+  // A checkpoint's step would already be past fast_dev_run's limit.
+  if (fitting && state.fast_dev_run) requested.clear();
+
+  FoundCheckpoint found = CheckpointLookup{options, state, training, *plan.checkpoint_io}.find(requested);
   state.ckpt_path = found.file;
-  if (!found.file.empty()) checkpoint_ = std::make_unique<LoadedCheckpoint>(*this, found.file);
+  if (!found.file.empty()) checkpoint_.emplace(found.file, hooks, state, training, plan);
   if (checkpoint_ && requested == "last" && found.log_dir.empty()) {
     // The file is in a `dirpath` of the user's, and itself says which run it belongs to.
     const auto find = [&] {
       return State(find_run_folder(options.default_root_dir, checkpoint_->run_id()).string());
     };
-    found.log_dir = on_rank_zero(collectives, find).as_string();
+    found.log_dir = on_rank_zero(state.collectives, find).as_string();
   }
-  if (state.stage == Stage::fit && !found.log_dir.empty())
-    folder_before_resume_ = {session.log_dir, session.log_dir_is_borrowed};
-  choose_log_dir(*this, found.log_dir);
-  if (!checkpoint_ || state.stage != Stage::fit) start_logs(*this, std::nullopt);
-  data().setup(state.stage);
-  hooks.call(LEVIN_HOOK(setup), state.stage);
+  choose_log_dir(found.log_dir);
+  // The loggers of a resume drop later rows, so they start only once its checkpoint has proved to fit.
+  if (!checkpoint_ || !fitting) start_logs(std::nullopt);
+}
+
+// The folder that the Trainer has, the `found` one of "last" or "best", or a new one.
+void Run::choose_log_dir(const std::filesystem::path& found) {
+  LogDir& log_dir = training.log_dir;
+  if (state.stage == Stage::fit) {
+    if (!found.empty()) log_dir_before_resume_ = log_dir;
+    // A fit that does not resume must not write over the run that an evaluation looked into.
+    if (!found.empty() || log_dir.is_borrowed) log_dir = {.path = found};
+  } else if (log_dir.path.empty() && !found.empty()) {
+    log_dir = {.path = found, .is_borrowed = true};
+  }
+  if (log_dir.path.empty() && writes_files()) {
+    const auto claim = [&] { return State(claim_run_folder(options.default_root_dir).string()); };
+    log_dir.path = on_rank_zero(state.collectives, claim).as_string();
+  }
+  state.log_dir = log_dir.path.empty() ? options.default_root_dir : log_dir.path;
+}
+
+void Run::start_logs(std::optional<int64_t> resume_step) {
+  on_rank_zero(state.collectives, [&] {
+    const std::filesystem::path config = training.log_dir.path / "config.yaml";
+    if (writes_files() && (resume_step || !std::filesystem::exists(config)))
+      replace_log_file(config, config_text(options));
+    loggers.start({.log_dir = training.log_dir.path, .resume_step = resume_step});
+    return State();
+  });
+}
+
+bool Run::writes_files() const {
+  const bool saves = state.stage == Stage::fit && options.enable_checkpointing;
+  return !state.fast_dev_run && (state.has_logger || saves || options.profiler == "trace");
 }
 
 void Run::set_up() {
+  Module& module = state.module;
   if (checkpoint_) checkpoint_->show_to_module();
-  place_module(module, device, precision, options.channels_last);
-
+  place_module(module, context->device(), *plan.precision, options.channels_last);
   if (state.stage == Stage::fit) {
     configure_optimizers();
-    if (checkpoint_) start_logs(*this, checkpoint_->global_step());
+    if (checkpoint_) start_logs(state.progress.global_step);
   } else if (checkpoint_) {
     checkpoint_->restore_weights();
   }
   checkpoint_.reset();
 
-  training_type.setup(module, state.stage);
-  if (state.stage == Stage::fit) precision.setup(module, state.optimizers, device);
+  plan.training_type->setup(module, state.stage);
+  if (state.stage == Stage::fit) plan.precision->setup(module, state.optimizers, context->device());
   plugins_set_up_ = true;
-  if (module.hparams().size() > 0 &&
-      rig.logged_hparams != State::list({state.log_dir.string(), module.hparams()})) {
-    rig.loggers.log_hyperparams(module.hparams());
-    rig.logged_hparams = State::list({state.log_dir.string(), module.hparams()});
+
+  const State hparams = State::list({state.log_dir.string(), module.hparams()});
+  if (module.hparams().size() > 0 && trainer_.logged_hparams != hparams) {
+    loggers.log_hyperparams(module.hparams());
+    trainer_.logged_hparams = hparams;
   }
 }
 
 void Run::configure_optimizers() {
   if (checkpoint_) checkpoint_->check_resumable();
-  if (!session.optimizers || checkpoint_) {
-    session.optimizers.reset();
+  if (!training.optimizers || checkpoint_) {
+    training.optimizers.reset();
     state.optimizer_configs =
-        hooks.call_module("configure_optimizers", [&] { return module.configure_optimizers(); }).configs();
+        hooks.call_module("configure_optimizers", [&] { return state.module.configure_optimizers(); })
+            .configs();
     for (const OptimizerConfig& config : state.optimizer_configs) check_config(config);
     state.optimizers = distinct_optimizers(state.optimizer_configs);
+    warn_of_unregistered(state.module, state.optimizers);
   }
   if (checkpoint_) {
     try {
-      checkpoint_->restore_training();
+      checkpoint_->restore_training(*data, *generators);
     } catch (...) {
       // Half of a checkpoint is nothing to continue from.
-      session.module = std::weak_ptr<const void>();
+      training.module = std::weak_ptr<const void>();
       throw;
     }
   }
   for (const auto& optimizer : state.optimizers) optim::move_state(*optimizer);
-  session.optimizers = state.optimizer_configs;
-  rig.first_ckpt_path.clear();
-  folder_before_resume_.reset();
+  training.optimizers = state.optimizer_configs;
+  trainer_.first_ckpt_path.clear();
+  log_dir_before_resume_.reset();
 }
 
 void Run::finish() {
-  wait_for_checkpoints(*this);
-  data().teardown(state.stage);
+  saver.wait();
+  data->teardown(state.stage);
   hooks.call(LEVIN_HOOK(teardown), state.stage);
-  on_rank_zero(collectives, [&] {
-    rig.loggers.finalize("success");
+  on_rank_zero(state.collectives, [&] {
+    loggers.finalize("success");
     return State();
   });
   if (!profiler_) return;
   rank_zero_print(profiler_->report());
-  if (options.profiler == "trace" && collectives.is_global_zero()) {
+  if (options.profiler == "trace" && state.collectives.is_global_zero()) {
     const auto path = state.log_dir / str(to_string(state.stage), "_trace.json");
-    profiler_->write_trace(path, collectives.global_rank());
+    profiler_->write_trace(path, state.collectives.global_rank());
     rank_zero_info("Wrote the trace " + path.string());
   }
 }
 
+// Nothing here communicates, since the other ranks may be anywhere.
+void Run::fail(FirstError& error) {
+  const std::exception_ptr failure = error.get();
+  failing_ = true;
+  // Callbacks are to find the files as they will stay, and may save one more.
+  try {
+    plan.checkpoint_io->wait();
+  } catch (...) {
+    state.saving_failed = true;
+  }
+  for (const auto& callback : state.callbacks)
+    error.attempt([&] { callback->on_exception(*context, failure); });
+  error.attempt([&] { plan.checkpoint_io->wait(); });
+  error.attempt([&] { loggers.finalize("failed"); });
+  error.attempt([&] { plan.training_type->on_exception(failure); });
+  // A fit that goes on without the checkpoint must not write over that checkpoint's run.
+  if (log_dir_before_resume_) training.log_dir = *log_dir_before_resume_;
+}
+
 void Run::release() {
+  const torch::Device device = context->device();
   FirstError error;
   plugins_set_up_ = false;
-  for (const auto& optimizer : state.optimizers) module.untoggle_optimizer(*optimizer);
-  error.attempt([&] { training_type.teardown(); });
-  error.attempt([&] { precision.teardown(); });
-  transfer_ = std::make_unique<BatchTransfer>(device);
+  for (const auto& optimizer : state.optimizers) state.module.untoggle_optimizer(*optimizer);
+  error.attempt([&] { plan.training_type->teardown(); });
+  error.attempt([&] { plan.precision->teardown(); });
+  runner.set_transfer(nullptr);
   if (on_device_ && !options.keep_on_device && !device.is_cpu()) {
     error.attempt([&] {
-      move_module(module, torch::kCPU);
+      move_module(state.module, torch::kCPU);
       for (const auto& optimizer : state.optimizers) optim::move_state(*optimizer);
     });
   }
-  if (on_device_) error.attempt([&] { rig.plan.placement.accelerator->teardown(device); });
+  if (on_device_) error.attempt([&] { plan.placement.accelerator->teardown(device); });
   error.rethrow();
 }
 

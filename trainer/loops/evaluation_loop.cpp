@@ -73,14 +73,22 @@ const EvaluationLoop::Flavour& EvaluationLoop::Flavour::of(Stage stage) {
   return stage == Stage::test ? test : stage == Stage::predict ? prediction : validation;
 }
 
-EvaluationLoop::EvaluationLoop(Run& run) : run_(run), flavour_(Flavour::of(run.state.stage)) {}
+EvaluationLoop::EvaluationLoop(Run& run)
+    : run_(run),
+      options_(run.options),
+      training_(run.training),
+      book_(training_.log_book),
+      state_(run.state),
+      hooks_(run.hooks),
+      training_type_(*run.plan.training_type),
+      flavour_(Flavour::of(state_.stage)) {}
 
 void EvaluationLoop::load() {
   loaders_.clear();
-  if (is_zero(run_.options.*flavour_.limit)) return;
-  loaders_ = (run_.data().*flavour_.loaders)().loaders();
-  if (loaders_.empty() && run_.state.stage != Stage::fit)
-    misconfigured("There is no ", flavour_.name, " loader to ", to_string(run_.state.stage), " with.");
+  if (is_zero(options_.*flavour_.limit)) return;
+  loaders_ = (run_.data->*flavour_.loaders)().loaders();
+  if (loaders_.empty() && state_.stage != Stage::fit)
+    misconfigured("There is no ", flavour_.name, " loader to ", to_string(state_.stage), " with.");
 }
 
 Evaluation EvaluationLoop::run() {
@@ -89,13 +97,13 @@ Evaluation EvaluationLoop::run() {
 }
 
 void EvaluationLoop::run_sanity_check() {
-  if (run_.options.num_sanity_val_steps == 0) return;
-  const ScopedValue phase(run_.state.phase, Phase::sanity_checking);
-  const State logged_before = run_.session.log_book.latest_state();
-  run_.hooks.call(LEVIN_CALLBACK_HOOK(on_sanity_check_start));
+  if (options_.num_sanity_val_steps == 0) return;
+  const ScopedValue phase(state_.phase, Phase::sanity_checking);
+  const State logged_before = book_.latest_state();
+  hooks_.call(LEVIN_CALLBACK_HOOK(on_sanity_check_start));
   evaluate(Phase::sanity_checking, nullptr);
-  run_.hooks.call(LEVIN_CALLBACK_HOOK(on_sanity_check_end));
-  run_.session.log_book.restore_latest(logged_before);
+  hooks_.call(LEVIN_CALLBACK_HOOK(on_sanity_check_end));
+  book_.restore_latest(logged_before);
 }
 
 bool EvaluationLoop::run_in_fit(const std::function<int()>& signal) {
@@ -103,43 +111,41 @@ bool EvaluationLoop::run_in_fit(const std::function<int()>& signal) {
 }
 
 std::optional<Evaluation> EvaluationLoop::evaluate(Phase phase, const std::function<int()>& signal) {
-  RunState& state = run_.state;
-  LogBook& book = run_.session.log_book;
   const LogLevel level = phase == Phase::predicting ? LogLevel::closed : LogLevel::epoch;
-  const ScopedValue scoped_phase(state.phase, phase);
-  const ScopedValue place(book.place,
-                          {.evaluating = true, .level = level, .weights_step = state.global_step});
+  const ScopedValue scoped_phase(state_.phase, phase);
+  const ScopedValue place(book_.place,
+                          {.evaluating = true, .level = level, .weights_step = state_.progress.global_step});
   const ScopedValue random_state(random_state_before_, std::optional(run_.generators->state_dict()));
   const std::unique_ptr<RandomFork> fork = fork_generators();
-  const ModeGuard modes(run_.module);
+  const ModeGuard modes(state_.module);
   const torch::NoGradGuard no_grad;
 
-  book.clear_epoch();
-  state.num_evaluation_batches.clear();
-  for (const DataLoader& loader : loaders_) state.num_evaluation_batches.push_back(own_length(loader));
-  (run_.module.*flavour_.model_eval)();
-  run_.training_type.before_evaluation(run_.module);
-  run_.hooks.call(flavour_.start);
-  run_.hooks.call(flavour_.epoch_start);
+  book_.clear_epoch();
+  state_.num_evaluation_batches.clear();
+  for (const DataLoader& loader : loaders_) state_.num_evaluation_batches.push_back(own_length(loader));
+  (state_.module.*flavour_.model_eval)();
+  training_type_.before_evaluation(state_.module);
+  hooks_.call(flavour_.start);
+  hooks_.call(flavour_.epoch_start);
 
   Evaluation result;
   for (size_t index = 0; index < loaders_.size(); ++index) {
     std::vector<Batch> predictions = run_loader(index, signal);
     if (phase == Phase::predicting && run_.run_options.gather_predictions &&
         run_.run_options.return_predictions) {
-      predictions = gather_predictions(std::move(predictions), run_.collectives);
+      predictions = gather_predictions(std::move(predictions), state_.collectives);
     }
     result.predictions.insert(result.predictions.end(), predictions.begin(), predictions.end());
   }
-  state.dataloader_idx = 0;
+  state_.dataloader_idx = 0;
   flush_rows();
-  if (signal && run_.agree({.signal = signal()}).signal != 0) {
-    book.clear_epoch();
+  if (signal && training_type_.all_reduce_status({.signal = signal()}).signal != 0) {
+    book_.clear_epoch();
     // Callbacks that changed something for the validation, such as the weights, change it back in
     // this hook. It runs as a sanity check's, whose results nothing acts on.
-    book.place.level = LogLevel::closed;
-    const ScopedValue discarded(state.phase, Phase::sanity_checking);
-    run_.hooks.call(flavour_.end);
+    book_.place.level = LogLevel::closed;
+    const ScopedValue discarded(state_.phase, Phase::sanity_checking);
+    hooks_.call(flavour_.end);
     return std::nullopt;
   }
   result.metrics = close_epoch();
@@ -148,22 +154,22 @@ std::optional<Evaluation> EvaluationLoop::evaluate(Phase phase, const std::funct
 
 // Predictions may be samples, so each call must draw new ones; and each rank must draw its own.
 std::unique_ptr<RandomFork> EvaluationLoop::fork_generators() const {
-  const bool predicting = run_.state.phase == Phase::predicting;
-  if (run_.collectives.world_size() == 1)
+  const bool predicting = state_.phase == Phase::predicting;
+  if (state_.collectives.world_size() == 1)
     return predicting ? nullptr : std::make_unique<RandomFork>(*run_.generators);
   const auto draw = [] {
     return static_cast<uint64_t>(torch::randint(INT64_MAX, {}, torch::kLong).item<int64_t>());
   };
   const uint64_t lasting = predicting ? draw() : 0;
   auto fork = std::make_unique<RandomFork>(*run_.generators);
-  run_.generators->seed(mix_seed({lasting, draw(), static_cast<uint64_t>(run_.collectives.global_rank())}));
+  run_.generators->seed(mix_seed({lasting, draw(), static_cast<uint64_t>(state_.collectives.global_rank())}));
   return fork;
 }
 
 // A fraction is one of all ranks' batches together; a count is each rank's, as in Lightning.
 std::optional<int64_t> EvaluationLoop::own_length(const DataLoader& loader) const {
   const Shard shard = run_.shard(Shard::By::batches);
-  const BatchLimit& limit = run_.options.*flavour_.limit;
+  const BatchLimit& limit = options_.*flavour_.limit;
   const std::optional<int64_t> whole = loader.size();
   std::optional<int64_t> length;
   if (std::holds_alternative<double>(limit) && std::get<double>(limit) != 1) {
@@ -172,61 +178,60 @@ std::optional<int64_t> EvaluationLoop::own_length(const DataLoader& loader) cons
   } else {
     length = limited_length(limit, loader.size(shard), flavour_.limit_option);
   }
-  const int64_t sanity_steps = run_.options.num_sanity_val_steps;
-  if (run_.state.phase == Phase::sanity_checking && sanity_steps > 0)
+  const int64_t sanity_steps = options_.num_sanity_val_steps;
+  if (state_.phase == Phase::sanity_checking && sanity_steps > 0)
     length = std::min(sanity_steps, length.value_or(sanity_steps));
   return length;
 }
 
 std::vector<Batch> EvaluationLoop::run_loader(size_t index, const std::function<int()>& signal) {
-  RunState& state = run_.state;
-  state.dataloader_idx = static_cast<int64_t>(index);
-  const bool predicting = state.phase == Phase::predicting;
+  state_.dataloader_idx = static_cast<int64_t>(index);
+  const bool predicting = state_.phase == Phase::predicting;
   // Always epoch 0, so that every validation sees the same samples.
   const auto stream =
-      open_pass(loaders_[index], {.keep_order = predicting || !is_zero(run_.options.overfit_batches),
-                                  .seed = mix_seed({run_.session.data_seed, index}),
+      open_pass(loaders_[index], {.keep_order = predicting || !is_zero(options_.overfit_batches),
+                                  .seed = mix_seed({training_.data_seed, index}),
                                   .shard = run_.shard(Shard::By::batches)});
-  const int64_t length = state.num_evaluation_batches[index].value_or(std::numeric_limits<int64_t>::max());
+  const int64_t length = state_.num_evaluation_batches[index].value_or(std::numeric_limits<int64_t>::max());
   std::vector<Batch> predictions;
   bool found_empty = false;
   for (int64_t batch_idx = 0; batch_idx < length && !(signal && signal() != 0); ++batch_idx) {
     std::optional<Batch> batch;
     {
-      const auto span = run_.hooks.phase("evaluation_dataloader_next");
+      const auto span = hooks_.phase("evaluation_dataloader_next");
       batch = stream->next();
     }
     found_empty = !batch && batch_idx == 0;
     if (!batch) break;
-    if (predicting) state.batch_indices = stream->indices();
-    const Batch prediction = run_batch(run_.prepare_batch(*batch, *stream), batch_idx);
+    if (predicting) state_.batch_indices = stream->indices();
+    const Batch prediction = run_batch(run_.runner.prepare(*batch, *stream), batch_idx);
     if (predicting && run_.run_options.return_predictions) predictions.push_back(prediction.to(torch::kCPU));
   }
-  if (run_.agree({.most_batches = found_empty || length == 0 ? 0 : 1}).most_batches == 0)
+  if (training_type_.all_reduce_status({.most_batches = found_empty || length == 0 ? 0 : 1}).most_batches ==
+      0)
     misconfigured("The ", flavour_.name, " loader is empty.");
   return predictions;
 }
 
 Batch EvaluationLoop::run_batch(const Batch& batch, int64_t batch_idx) {
-  LogBook& book = run_.session.log_book;
-  LogPlace here = book.place;
+  LogPlace here = book_.place;
   if (here.level == LogLevel::epoch) here.level = LogLevel::batch;
   here.batch = &batch;
-  if (loaders_.size() > 1) here.loader = run_.state.dataloader_idx;
-  const ScopedValue place(book.place, here);
+  if (loaders_.size() > 1) here.loader = state_.dataloader_idx;
+  const ScopedValue place(book_.place, here);
 
-  run_.hooks.call(flavour_.batch_start, batch, batch_idx);
-  Batch output = run_.step_module(flavour_.kind, batch, batch_idx);
-  book.take_loss_weight();
+  hooks_.call(flavour_.batch_start, batch, batch_idx);
+  Batch output = run_.runner.call(flavour_.kind, batch, batch_idx);
+  book_.take_loss_weight();
   if (!flavour_.batch_end) {
-    run_.hooks.call(LEVIN_HOOK(on_predict_batch_end), output, batch, batch_idx);
+    hooks_.call(LEVIN_HOOK(on_predict_batch_end), output, batch, batch_idx);
     return output;
   }
-  run_.hooks.call(*flavour_.batch_end, batch, batch_idx);
-  if (run_.state.phase == Phase::sanity_checking) return output;
-  StepRow row = book.take_evaluation_step((run_.session.progress.*flavour_.batch_counter)++);
+  hooks_.call(*flavour_.batch_end, batch, batch_idx);
+  if (state_.phase == Phase::sanity_checking) return output;
+  StepRow row = book_.take_evaluation_step((training_.progress.*flavour_.batch_counter)++);
   if (!row.values.empty()) rows_.push_back(std::move(row));
-  if (std::ssize(rows_) >= run_.options.log_every_n_steps) flush_rows();
+  if (std::ssize(rows_) >= options_.log_every_n_steps) flush_rows();
   return output;
 }
 
@@ -239,25 +244,22 @@ void EvaluationLoop::flush_rows() {
   for (const StepRow& row : std::exchange(rows_, {})) {
     Metrics metrics;
     for (const auto& [name, number] : row.values) metrics.set(name, number.host);
-    run_.rig.loggers.log_metrics(metrics, row.step);
+    run_.loggers.log_row(metrics, row.step, /*epoch=*/std::nullopt);
   }
 }
 
 Metrics EvaluationLoop::close_epoch() {
-  LogBook& book = run_.session.log_book;
-  const RunState& state = run_.state;
   LogBook::Reduced reduced;
-  book.reduce_epoch(LogLevel::batch, run_.collectives, reduced);
-  run_.hooks.call(flavour_.epoch_end);
-  book.reduce_epoch(LogLevel::epoch, run_.collectives, reduced);
-  if (state.phase != Phase::sanity_checking) {
+  book_.reduce_epoch(LogLevel::batch, state_.collectives, reduced);
+  hooks_.call(flavour_.epoch_end);
+  book_.reduce_epoch(LogLevel::epoch, state_.collectives, reduced);
+  if (state_.phase != Phase::sanity_checking) {
     // Inside a fit, the row stands beside the step that made these weights.
-    const int64_t step = state.step_just_logged();
-    run_.log_row(std::move(reduced.for_loggers), step);
+    run_.loggers.log_row(reduced.for_loggers, state_.logger_step(), state_.current_epoch());
   }
-  book.place.level = LogLevel::closed;
-  run_.hooks.call(flavour_.end);
-  book.clear_epoch();
+  book_.place.level = LogLevel::closed;
+  hooks_.call(flavour_.end);
+  book_.clear_epoch();
   return reduced.all;
 }
 

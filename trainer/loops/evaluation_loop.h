@@ -43,6 +43,12 @@ class EvaluationLoop {
   Metrics close_epoch();
 
   Run& run_;
+  const TrainerOptions& options_;
+  TrainerState& training_;
+  LogBook& book_;
+  RunState& state_;
+  const Hooks& hooks_;
+  TrainingTypePlugin& training_type_;
   const Flavour& flavour_;
   std::vector<DataLoader> loaders_;
   std::vector<StepRow> rows_;

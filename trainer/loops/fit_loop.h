@@ -2,16 +2,21 @@
 
 #include <levin/trainer/internal/run.h>
 #include <levin/trainer/internal/signals.h>
+#include <levin/trainer/internal/step/schedules.h>
+#include <levin/trainer/internal/step/training_step.h>
 #include <levin/trainer/loops/evaluation_loop.h>
-#include <levin/trainer/loops/optimization.h>
+#include <levin/trainer/loops/fit_limits.h>
+#include <levin/trainer/loops/fit_loaders.h>
 #include <levin/trainer/loops/training_feed.h>
+#include <levin/trainer/loops/validation_schedule.h>
 
+#include <memory>
 #include <optional>
 
 namespace levin::internal {
 
 /// The one training loop. Every rank takes the same way through it: each decision rests on the
-/// progress or on a tally, which are the same everywhere.
+/// progress or on all ranks' status, which are the same everywhere.
 class FitLoop {
  public:
   explicit FitLoop(Run& run);
@@ -22,52 +27,66 @@ class FitLoop {
   StopReason run();
 
  private:
-  // fit_loop.cpp: the loop, and one batch.
+  // From the whole fit down to one batch.
   void train();
   void run_epoch();
   void run_batch();
-  bool take_batch();
-  void count_batch(const Optimization::Outcome& outcome);
+  StepInput take_batch();
+  void count_batch(const StepResult& result);
   void end_batch();
   void validate();
   void offer_checkpoint();
 
-  // fit_loop_epochs.cpp: how an epoch begins and ends.
+  // An epoch's beginning and end.
   bool begin_epoch();
   void finish_epoch();
   void pause_epoch();
   void close_epoch();
+  void log_row(const Metrics& row);
+  void watch_for_divergence();
 
-  // fit_loop_edges.cpp: starting, agreeing and stopping.
-  void prepare();
-  void load_data();
-  void take_up_random_state();
-  void save_position();
-  void conclude();
-  void requeue();
-  RankStatus vote();
+  // Agreeing with the other ranks.
+  RankStatus own_status();
   void agree();
-  void heed(const RankStatus& tally);
+  void heed(const RankStatus& ranks);
   void decide_stop();
   int signal() const { return signals_ ? signals_->received() : 0; }
 
+  // The fit's beginning and end.
+  void prepare();
+  std::unique_ptr<TrainingStep> make_step();
+  void restore_random(const State& saved);
+  void save_position();
+  void conclude();
+
   Run& run_;
+  const TrainerOptions& options_;
+  TrainerState& training_;
   Progress& progress_;
-  RunState& state_;
   LogBook& book_;
+  RunState& state_;
   const Hooks& hooks_;
+  TrainingTypePlugin& training_type_;
+  Generators& generators_;
+
+  FitLimits limits_;
   TrainingFeed feed_;
   EvaluationLoop validation_;
-  std::optional<Optimization> optimization_;
+  ValidationSchedule validation_schedule_;
+  FitLoaders loaders_;
+  // These three follow the optimizers.
+  std::optional<Schedules> schedules_;
+  std::unique_ptr<TrainingStep> step_;
   std::optional<SignalWatch> signals_;
 
-  /// What the ranks have agreed on so far.
+  /// The flags that the ranks have agreed on so far.
   RankStatus agreed_;
   std::optional<StopReason> stop_;
   CheckpointPoint point_;
   /// The latest batch, which stands in for the callbacks once this rank's data has run out.
   Batch batch_;
-  int64_t loaded_epoch_ = 0;
+  bool has_begun_ = false;
+  bool has_diverged_ = false;
 };
 
 }  // namespace levin::internal

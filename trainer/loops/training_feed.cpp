@@ -1,40 +1,89 @@
+#include <levin/core/internal/text.h>
+#include <levin/core/messages.h>
 #include <levin/trainer/loops/batch_limits.h>
 #include <levin/trainer/loops/training_feed.h>
+
+#include <algorithm>
 
 namespace levin::internal {
 
 // A rank without a batch cannot stand in for batch statistics, or for a module's own backward calls.
-TrainingFeed::TrainingFeed(Run& run)
-    : run_(run),
-      stops_at_shortest_(run.options.uneven_inputs == "shortest" || run.options.sync_batchnorm ||
-                         !run.module.automatic_optimization) {}
-
-void TrainingFeed::load() { loader_ = run_.data().train_dataloader(); }
+TrainingFeed::TrainingFeed(const TrainerOptions& options, const Hooks& hooks, RunState& state,
+                           TrainerState& training, TrainingTypePlugin& training_type, Shard shard)
+    : options_(options),
+      hooks_(hooks),
+      state_(state),
+      training_(training),
+      training_type_(training_type),
+      shard_(shard),
+      stops_at_shortest_(options.uneven_inputs == "shortest" || options.sync_batchnorm ||
+                         !state.module.automatic_optimization) {}
 
 void TrainingFeed::measure() {
-  const std::optional<int64_t> own = loader_->size(run_.shard(Shard::By::samples));
-  const RankStatus tally = run_.agree({.fewest_batches = own.value_or(-1), .most_batches = own.value_or(-1)});
-  const auto length = tally.fewest_batches < 0 ? std::nullopt : std::optional(agreed(tally));
-  const char* option = is_zero(run_.options.overfit_batches) ? "limit_train_batches" : "overfit_batches";
-  run_.state.num_training_batches = limited_length(run_.options.limit_train_batches, length, option);
+  const int64_t own = loader_->size(shard_).value_or(-1);
+  const RankStatus ranks = training_type_.all_reduce_status({.fewest_batches = own, .most_batches = own});
+  const auto length = ranks.fewest_batches < 0 ? std::nullopt : std::optional(agreed(ranks));
+  const char* option = is_zero(options_.overfit_batches) ? "limit_train_batches" : "overfit_batches";
+  state_.num_training_batches = limited_length(options_.limit_train_batches, length, option);
 }
 
 void TrainingFeed::open() {
-  const Session& session = run_.session;
-  taken_ = known_ = session.progress.epoch_batches;
+  const Progress& progress = training_.progress;
+  const bool keep_order = !is_zero(options_.overfit_batches);
+  State loading = describe_loading(*loader_, keep_order);
+  loading.set("use_distributed_sampler",
+              options_.use_distributed_sampler || state_.collectives.world_size() == 1);
+  if (training_.resuming && progress.epoch_batches > 0) follow_changed_loading(loading);
+  training_.position.loading = loading;
+
+  taken_ = progress.epoch_batches;
+  known_ = taken_;
   end_known_ = false;
-  stream_ =
-      open_pass(*loader_, {.epoch = session.progress.epoch,
-                           .first_batch = taken_,
-                           .keep_order = !is_zero(run_.options.overfit_batches),
-                           .replay = session.resuming,
-                           .seed = session.data_seed,
-                           .shard = run_.shard(Shard::By::samples),
-                           .source_state = session.resuming && taken_ > 0 ? session.stream_state : State()});
+  stream_ = open_pass(
+      *loader_, {.epoch = progress.epoch,
+                 .first_batch = taken_,
+                 .keep_order = keep_order,
+                 .replay = training_.resuming,
+                 .seed = training_.data_seed,
+                 .shard = shard_,
+                 .source_state = training_.resuming && taken_ > 0 ? training_.position.stream : State()});
+}
+
+// The place in an epoch is a count of batches, which means something else once the batches have changed.
+void TrainingFeed::follow_changed_loading(const State& now) {
+  const State& before = training_.position.loading;
+  if (before.is_none()) return;
+  std::vector<std::string> changes;
+  for (const State& key : now.keys()) {
+    const State* was = before.find(key);
+    if (was == nullptr || *was != now[key])
+      changes.push_back(
+          str(key.as_string(), " was ", was != nullptr ? *was : State(), " and is now ", now[key]));
+  }
+  // Ranks' data may differ, and their counts of batches must not.
+  int64_t& batches = training_.progress.epoch_batches;
+  const bool resized = before.contains("batch_size") && now.contains("batch_size") &&
+                       before["batch_size"] != now["batch_size"];
+  int64_t samples = 0;
+  if (resized && __builtin_mul_overflow(batches, before["batch_size"].as_int(), &samples))
+    throw CheckpointError("The checkpoint's place in the epoch is impossible.");
+  const int64_t size = resized ? now["batch_size"].as_int() : 1;
+  const int64_t own = resized ? samples / size : batches;
+  batches = training_type_.all_reduce_status({.fewest_batches = own}).fewest_batches;
+  if (changes.empty()) return;
+
+  const int64_t repeated = training_.position.stream.is_none() ? samples % size : 0;
+  const std::string effect =
+      !resized || changes.size() > 1
+          ? "In the rest of this epoch, some samples may be seen again and others not at all"
+      : repeated > 0 ? str("On each rank, ", repeated, " samples of this epoch are seen again")
+                     : "The epoch goes on at the same sample";
+  rank_zero_warn(str("The training data has changed since the checkpoint, so the resume is not exact: ",
+                     join(changes), ". ", effect, "."));
 }
 
 void TrainingFeed::save_position() {
-  if (stream_) run_.session.stream_state = stream_->state_dict();
+  if (stream_) training_.position.stream = stream_->state_dict();
 }
 
 void TrainingFeed::close() {
@@ -43,38 +92,36 @@ void TrainingFeed::close() {
 }
 
 int64_t TrainingFeed::lookahead() const {
-  return run_.collectives.world_size() > 1 ? run_.state.accumulate_grad_batches + 1 : 1;
+  return state_.collectives.world_size() > 1 ? state_.accumulate_grad_batches + 1 : 1;
 }
 
-int64_t TrainingFeed::batches_ahead() {
+void TrainingFeed::report(RankStatus& own) {
   int64_t at_most = lookahead();
-  if (const auto& length = run_.state.num_training_batches) at_most = std::min(at_most, *length - taken_);
-  return stream_ && at_most > 0 && !end_known_ ? stream_->available(at_most) : 0;
+  if (const auto& length = state_.num_training_batches) at_most = std::min(at_most, *length - taken_);
+  own.fewest_batches = stream_ && at_most > 0 && !end_known_ ? stream_->available(at_most) : 0;
+  own.most_batches = own.fewest_batches;
 }
 
-void TrainingFeed::learn(const RankStatus& tally) {
+void TrainingFeed::learn(const RankStatus& ranks) {
   if (end_known_) return;
-  known_ = taken_ + agreed(tally);
-  end_known_ = agreed(tally) < lookahead();
+  known_ = taken_ + agreed(ranks);
+  end_known_ = agreed(ranks) < lookahead();
 }
 
 bool TrainingFeed::has_next() {
   if (known_ == taken_ && !end_known_) {
-    const auto span = run_.hooks.phase("train_dataloader_next");
-    learn(run_.agree({.fewest_batches = batches_ahead(), .most_batches = batches_ahead()}));
+    const auto span = hooks_.phase("train_dataloader_next");
+    RankStatus own;
+    report(own);
+    learn(training_type_.all_reduce_status(own));
   }
   return known_ > taken_;
 }
 
 std::optional<Batch> TrainingFeed::next() {
+  const auto span = hooks_.phase("train_dataloader_next");
   ++taken_;
-  std::optional<Batch> batch;
-  {
-    const auto span = run_.hooks.phase("train_dataloader_next");
-    batch = stream_->next();
-  }
-  if (!batch) return std::nullopt;
-  return run_.prepare_batch(*batch, *stream_);
+  return stream_->next();
 }
 
 }  // namespace levin::internal

@@ -1,6 +1,11 @@
 #pragma once
 
-#include <levin/trainer/internal/run.h>
+#include <levin/data/data_loader.h>
+#include <levin/data/internal/batch_stream.h>
+#include <levin/plugins/training_type/training_type_plugin.h>
+#include <levin/trainer/internal/hooks.h>
+#include <levin/trainer/internal/trainer_state.h>
+#include <levin/trainer/trainer_options.h>
 
 #include <memory>
 #include <optional>
@@ -9,37 +14,44 @@ namespace levin::internal {
 
 /// An epoch's training batches, with every rank agreed on how many there are.
 ///
-/// Each vote says how many batches its rank has ready, a window and one ahead. So all ranks know
+/// Each rank's status says how many batches it has ready, a window and one ahead. So all ranks know
 /// which batch is the last before they begin it, and agreeing costs no exchange of its own.
 class TrainingFeed {
  public:
-  explicit TrainingFeed(Run& run);
+  TrainingFeed(const TrainerOptions& options, const Hooks& hooks, RunState& state, TrainerState& training,
+               TrainingTypePlugin& training_type, Shard shard);
 
-  /// Asks the DataModule for its loader.
-  void load();
+  void set_loader(DataLoader loader) { loader_ = std::move(loader); }
   /// Updates `num_training_batches`. Every rank must call it.
   void measure();
-  /// Opens the session's epoch where it stands. Every rank must call it.
+  /// Opens the epoch where it stands. Every rank must call it.
   void open();
-  /// Saves the position in the session, and lets the data go.
+  /// Saves the position, and lets the data go.
   void close();
   void save_position();
 
   bool has_next();
-  /// The next batch, prepared for the step; nothing if only other ranks have one.
+  /// Nothing if only other ranks have a batch.
   std::optional<Batch> next();
+  BatchStream& stream() const { return *stream_; }
 
-  /// For this rank's vote, and from the tally of that vote.
-  int64_t batches_ahead();
-  void learn(const RankStatus& tally);
+  /// Enters this rank's batches in its status, and learns from all ranks' status.
+  void report(RankStatus& own);
+  void learn(const RankStatus& ranks);
 
  private:
+  void follow_changed_loading(const State& now);
   int64_t lookahead() const;
-  int64_t agreed(const RankStatus& tally) const {
-    return stops_at_shortest_ ? tally.fewest_batches : tally.most_batches;
+  int64_t agreed(const RankStatus& ranks) const {
+    return stops_at_shortest_ ? ranks.fewest_batches : ranks.most_batches;
   }
 
-  Run& run_;
+  const TrainerOptions& options_;
+  const Hooks& hooks_;
+  RunState& state_;
+  TrainerState& training_;
+  TrainingTypePlugin& training_type_;
+  Shard shard_;
   bool stops_at_shortest_;
   std::optional<DataLoader> loader_;
   std::unique_ptr<BatchStream> stream_;

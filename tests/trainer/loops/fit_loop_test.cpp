@@ -1,3 +1,4 @@
+#include <levin/callbacks/gradient_accumulation_scheduler.h>
 #include <levin/core/seed.h>
 #include <levin/core/weights.h>
 #include <levin/data/dataset.h>
@@ -286,6 +287,40 @@ TEST_CASE("Mistakes in a module or its data are named") {
   CHECK_MISCONFIGURED(validated_at({.max_epochs = 1, .val_check_interval = 5}, ones(3)),
                       Has("val_check_interval=5"));
   CHECK_MISCONFIGURED(plain.context(), Has("only while"));
+}
+
+TEST_CASE("Validation follows optimizer steps across epochs, or the clock") {
+  const auto validated_at = [](TrainerOptions options) {
+    Scripted model;
+    std::vector<int64_t> steps;
+    model.in_validation = [&](const Batch&, int64_t) { steps.push_back(model.context().global_step()); };
+    options.accumulate_grad_batches = 2;
+    options.max_epochs = 3;
+    options.num_sanity_val_steps = 0;
+    Trainer(quiet(std::move(options))).fit(model, numbers({1, 1, 1, 1, 1}), numbers({1}));
+    return steps;
+  };
+  CHECK(validated_at({.val_check_steps = 4}) == std::vector<int64_t>{4, 8});
+  CHECK(validated_at({.val_check_time = std::chrono::nanoseconds(1)}) ==
+        std::vector<int64_t>{1, 2, 3, 4, 5, 6, 7, 8, 9});
+  CHECK_EMPTY(validated_at({.val_check_time = std::chrono::hours(1)}));
+  CHECK_MISCONFIGURED(validated_at({.val_check_interval = 2, .val_check_steps = 4}),
+                      Has("val_check_steps and val_check_interval"));
+}
+
+TEST_CASE("estimated_stepping_batches follows an accumulation schedule") {
+  struct Estimating : OneWeight {
+    Optimizers configure_optimizers() override {
+      estimate = context().estimated_stepping_batches();
+      return OneWeight::configure_optimizers();
+    }
+    int64_t estimate = 0;
+  } model;
+  Trainer trainer(quiet(
+      {.callbacks = {gradient_accumulation_scheduler({.scheduling = {{1, 2}, {3, 5}}})}, .max_epochs = 4}));
+  trainer.fit(model, numbers({1, 1, 1, 1, 1}));
+  CHECK(model.estimate == 5 + 3 + 3 + 1);
+  CHECK(trainer.global_step() == model.estimate);
 }
 
 }  // namespace

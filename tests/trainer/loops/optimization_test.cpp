@@ -1,5 +1,7 @@
 #include <levin/core/seed.h>
+#include <levin/optim/optimizers.h>
 #include <levin/optim/schedulers.h>
+#include <levin/plugins/precision/apex_precision.h>
 #include <levin/trainer/trainer.h>
 
 #include "support/checks.h"
@@ -241,6 +243,61 @@ TEST_CASE("A plateau schedule follows its monitor, which must be logged") {
   CHECK_MISCONFIGURED(fit(), Has("'flta'") && Has("Logged names: flat"));
   monitor = "";
   CHECK_MISCONFIGURED(fit(), Has("without a monitor"));
+}
+
+// Two weights from 0, each with its own SGD at rate 1. Their gradients are 3, and 4 times the batch.
+struct TwoSlopes : Module {
+  torch::Tensor training_step(const Batch& batch, int64_t /*batch_idx*/) override {
+    const torch::Tensor loss = 3 * first + 4 * second * batch[0].sum().to(torch::kFloat32);
+    if (automatic_optimization) return loss;
+    const std::vector<ManagedOptimizer> both = optimizers();
+    for (const ManagedOptimizer& optimizer : both) optimizer.zero_grad();
+    manual_backward(loss);
+    clip_global_norm({both[0], both[1]}, 1);
+    for (const ManagedOptimizer& optimizer : both) optimizer.step();
+    return {};
+  }
+  Optimizers configure_optimizers() override {
+    return {{.optimizer = optim::sgd({first}, {.lr = 1})}, {.optimizer = optim::sgd({second}, {.lr = 1})}};
+  }
+
+  torch::Tensor first = register_parameter("first", torch::zeros({}));
+  torch::Tensor second = register_parameter("second", torch::zeros({}));
+};
+
+TEST_CASE("One norm clips several optimizers, and an overflow in one then skips them all") {
+  TwoSlopes model;
+  model.automatic_optimization = GENERATE(true, false);
+  TrainerOptions options{.max_epochs = 1, .plugins = apex_precision("O1", {.init_scale = 16})};
+  if (model.automatic_optimization) {
+    options.gradient_clip_algorithm = "global_norm";
+    options.gradient_clip_val = 1;
+  }
+  Trainer(quiet(options)).fit(model, numbers({INFINITY, 1}));
+  CHECK(model.first.item<double>() == Approx(-0.6).epsilon(1e-5));
+  CHECK(model.second.item<double>() == Approx(-0.8).epsilon(1e-5));
+}
+
+TEST_CASE("An exception after an optimizer's step ends the fit only once the batch is finished") {
+  struct Failing : TwoSlopes {
+    void optimizer_step(Optimizer& optimizer) override {
+      Module::optimizer_step(optimizer);
+      if (++steps == 1) throw std::runtime_error("after the step");
+    }
+    void on_train_batch_end(const torch::Tensor& /*loss*/, const Batch& /*batch*/,
+                            int64_t /*batch_idx*/) override {
+      ++ends;
+    }
+    int steps = 0;
+    int ends = 0;
+  } model;
+  Trainer trainer(quiet({.max_epochs = 1}));
+  CHECK_THROWS_WITH(trainer.fit(model, numbers({1, 1})), "after the step");
+  CHECK(trainer.global_step() == 1);
+  CHECK(model.ends == 1);
+  trainer.fit(model, numbers({1, 1}));
+  CHECK(model.first.item<double>() == -6);
+  CHECK(model.second.item<double>() == -8);
 }
 
 }  // namespace

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <levin/optim/optimizer_state.h>
+#include <levin/trainer/accelerator_connector.h>
+#include <levin/trainer/internal/hooks.h>
+#include <levin/trainer/internal/trainer_state.h>
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace levin::internal {
+
+/// Gathers a run's state into checkpoints. Every rank must make each call. Rank zero touches the files, and
+/// all ranks get its errors.
+class CheckpointSaver {
+ public:
+  CheckpointSaver(const Hooks& hooks, RunState& state, TrainerState& training, const Plan& plan)
+      : hooks_(hooks), state_(state), training_(training), plan_(plan) {}
+
+  /// Gathers the state once, and writes it under each name in turn.
+  void save(const std::vector<std::filesystem::path>& paths, bool weights_only);
+  void remove(const std::filesystem::path& path);
+  /// For the saves in the background.
+  void wait();
+
+  /// Set by a loop that holds a part of the state, to bring that up to date.
+  std::function<void()> before_save;
+
+ private:
+  State gather(bool weights_only);
+  void add_training_state(State& checkpoint, State& own);
+  State rank_state();
+  void with_files(const std::function<void(CheckpointIO&)>& work);
+
+  const Hooks& hooks_;
+  RunState& state_;
+  TrainerState& training_;
+  const Plan& plan_;
+};
+
+/// The key of each callback, with " #2" and so on where `state_key`s are equal.
+std::vector<std::string> callback_keys(const std::vector<std::shared_ptr<Callback>>& callbacks);
+
+/// Names an optimizer's tensors after the module's parameters.
+optim::ParameterNamer parameter_namer(const Module& module, const PrecisionPlugin& precision);
+
+}  // namespace levin::internal

@@ -1,0 +1,27 @@
+#include <levin/plugins/precision/autocast.h>
+#include <levin/trainer/internal/step/module_runner.h>
+
+namespace levin::internal {
+
+Batch ModuleRunner::prepare(const Batch& batch, BatchStream& stream) {
+  const auto span = hooks_.phase("transfer_batch");
+  Module& module = hooks_.module;
+  Batch prepared = module.on_before_batch_transfer(batch);
+  if (!training_type_.scatters_batches()) {
+    prepared = module.transfer_batch_to_device(prepared, device_);
+    if (transfer_->prefetches()) {
+      if (const std::optional<Batch> next = stream.peek()) transfer_->prefetch(*next);
+    }
+  }
+  return module.on_after_batch_transfer(precision_.convert_input(prepared));
+}
+
+Batch ModuleRunner::call(StepKind kind, const Batch& batch, int64_t batch_idx) {
+  constexpr const char* kNames[] = {"training_step", "validation_step", "test_step", "predict_step"};
+  std::optional<AutocastGuard> autocast;
+  if (const auto dtype = precision_.autocast_dtype()) autocast.emplace(device_.type(), dtype);
+  return hooks_.call_module(kNames[static_cast<int>(kind)],
+                            [&] { return training_type_.run_step(hooks_.module, kind, batch, batch_idx); });
+}
+
+}  // namespace levin::internal

@@ -1,0 +1,61 @@
+#include <levin/core/internal/standard_streams.h>
+#include <levin/core/internal/text.h>
+#include <levin/core/messages.h>
+#include <levin/plugins/precision/precision_plugin.h>
+#include <levin/trainer/internal/option_checks.h>
+#include <levin/trainer/internal/trainer_parts.h>
+
+namespace levin::internal {
+namespace {
+
+// `fast_dev_run` and `overfit_batches` are shorthand for other options.
+TrainerOptions expand_shorthand(TrainerOptions options) {
+  if (std::visit([](auto amount) { return amount > 0; }, options.overfit_batches)) {
+    options.limit_train_batches = options.overfit_batches;
+    options.limit_val_batches = options.overfit_batches;
+  }
+  if (const int64_t batches = options.fast_dev_run; batches > 0) {
+    options.limit_train_batches = options.limit_val_batches = batches;
+    options.limit_test_batches = options.limit_predict_batches = batches;
+    options.max_epochs = options.check_val_every_n_epoch = 1;
+    options.max_steps = batches;
+    options.max_time.reset();
+    options.min_epochs = options.min_steps = options.num_sanity_val_steps = 0;
+    options.val_check_interval = 1.0;
+    options.val_check_steps.reset();
+    options.val_check_time.reset();
+    options.logger = false;
+    options.loggers.clear();
+  }
+  return options;
+}
+
+}  // namespace
+
+TrainerParts::TrainerParts(TrainerOptions given)
+    : options(expand_shorthand(checked_options(std::move(given)))),
+      loggers(options),
+      callbacks(options),
+      first_ckpt_path(options.ckpt_path) {
+  reserve_standard_streams();
+  const AcceleratorConnector connector(options);
+  plan = connector.plan();
+  plan.training_type->connect(plan.placement);
+  rank_zero_info(connector.describe());
+  if (options.fast_dev_run > 0) {
+    rank_zero_info(str("fast_dev_run: each loop runs ", options.fast_dev_run,
+                       " batch(es), with no logs or checkpoints."));
+  }
+}
+
+TrainerState& TrainerParts::state_for_fit(const Module& module) {
+  if (state->module && !state->is_fitting(module)) {
+    state = std::make_unique<TrainerState>();
+    plan.precision->load_state_dict({});
+    callbacks.reset_states();
+  }
+  state->module = Access::identity(module);
+  return *state;
+}
+
+}  // namespace levin::internal

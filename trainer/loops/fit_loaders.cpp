@@ -1,0 +1,61 @@
+#include <levin/core/internal/scoped_value.h>
+#include <levin/core/messages.h>
+#include <levin/trainer/loops/fit_loaders.h>
+
+namespace levin::internal {
+
+void FitLoaders::load() {
+  origin_ = State::dict(
+      {{"epoch", training_.progress.epoch}, {"data_module", data_.state_dict()}, {"random", State()}});
+  if (reload_every_ > 0) {
+    origin_ = origin_.map_tensors([](const torch::Tensor& tensor) { return tensor.clone(); });
+    origin_.set("random", generators_.state_dict());
+  }
+  ask_();
+}
+
+void FitLoaders::resume() {
+  const RankPosition& position = training_.position;
+  const State& saved = position.loader_origin;
+  const int64_t epoch = training_.progress.epoch;
+  if (saved.is_none()) {
+    if (reload_every_ == 0 || origin_["epoch"] == epoch) return;
+    if (!position.data_module.is_none() &&
+        (training_.progress.epoch_batches > 0 || epoch % reload_every_ != 0)) {
+      rank_zero_warn(
+          "The checkpoint does not say how its loaders were made. If train_dataloader changes the "
+          "DataModule's state, "
+          "other data is trained on until the next reload.");
+    }
+    load();
+    return;
+  }
+  const int64_t loaded_epoch = saved["epoch"].as_int();
+  if (is_due(loaded_epoch) || (reload_every_ == 0 && saved["data_module"] == origin_["data_module"])) {
+    origin_.set("epoch", loaded_epoch);
+    if (reload_every_ > 0) origin_ = saved;
+    return;
+  }
+  if (!saved["data_module"].is_none()) data_.load_state_dict(saved["data_module"]);
+  if (!saved["random"].is_none()) generators_.load_state_dict(saved["random"]);
+  {
+    const ScopedValue back_then(training_.progress.epoch, loaded_epoch);
+    load();
+  }
+  if (!position.data_module.is_none()) data_.load_state_dict(position.data_module);
+}
+
+bool FitLoaders::is_due(int64_t loaded_epoch) const {
+  return reload_every_ > 0 && training_.progress.epoch / reload_every_ != loaded_epoch / reload_every_;
+}
+
+void FitLoaders::reload_if_due() {
+  if (is_due(origin_["epoch"].as_int())) load();
+}
+
+void FitLoaders::save_position() {
+  training_.position.data_module = data_.state_dict();
+  training_.position.loader_origin = origin_;
+}
+
+}  // namespace levin::internal

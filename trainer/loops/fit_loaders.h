@@ -1,0 +1,43 @@
+#pragma once
+
+#include <levin/data/data_module.h>
+#include <levin/trainer/internal/random_state.h>
+#include <levin/trainer/internal/trainer_state.h>
+
+#include <functional>
+
+namespace levin::internal {
+
+/// Decides when a fit asks its DataModule for loaders. Asking may change the DataModule and draw random
+/// numbers, so this keeps what both were like before, and a resume asks in the same circumstances.
+class FitLoaders {
+ public:
+  /// `ask` gets the loaders, and hands them to the loops.
+  FitLoaders(DataModule& data, Generators& generators, TrainerState& training, int64_t reload_every_n_epochs,
+             std::function<void()> ask)
+      : data_(data),
+        generators_(generators),
+        training_(training),
+        reload_every_(reload_every_n_epochs),
+        ask_(std::move(ask)) {}
+
+  void load();
+  /// Follows the loading of a checkpoint.
+  void resume();
+  /// Begins each epoch.
+  void reload_if_due();
+  void save_position();
+
+ private:
+  bool is_due(int64_t loaded_epoch) const;
+
+  DataModule& data_;
+  Generators& generators_;
+  TrainerState& training_;
+  int64_t reload_every_;
+  std::function<void()> ask_;
+  /// See `RankPosition::loader_origin`.
+  State origin_;
+};
+
+}  // namespace levin::internal
