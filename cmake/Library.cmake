@@ -76,7 +76,7 @@ foreach(folder IN LISTS LEVIN_FOLDERS)
 endforeach()
 
 # LibTorch's ProcessGroupGloo.hpp includes headers of Gloo that its packages leave out.
-set_source_files_properties(plugins/training_type/internal/gloo_backend.cpp PROPERTIES
+set_source_files_properties(plugins/training_type/internal/transport/gloo_backend.cpp PROPERTIES
   INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/cmake/gloo_declarations")
 
 target_compile_features(levin PUBLIC cxx_std_20)

@@ -7,9 +7,11 @@
 #include <levin/plugins/io/torch_checkpoint_io.h>
 #include <levin/plugins/precision/apex_precision.h>
 #include <levin/plugins/training_type/ddp2.h>
+#include <levin/plugins/training_type/single_device.h>
 #include <levin/trainer/accelerator_connector.h>
 #include <levin/trainer/internal/connector/given_plugins.h>
 #include <levin/trainer/internal/connector/placement.h>
+#include <levin/trainer/internal/connector/plan.h>
 #include <levin/trainer/internal/connector/registered.h>
 #include <levin/trainer/internal/option_checks.h>
 #include <levin/trainer/registries.h>
@@ -30,48 +32,41 @@ std::shared_ptr<ClusterEnvironment> choose_cluster_environment(const TrainerOpti
                                 : internal::make_cluster_environment("local", process_variables());
 }
 
-// Refuses what one process cannot do.
-void check_one_process(const std::string& strategy, const Placement& placement) {
+// Refuses what the training type says that it cannot do.
+void check_traits(const TrainingTypePlugin& plugin, const Placement& placement) {
+  const TrainingTypeTraits traits = plugin.traits();
   const ClusterEnvironment& environment = *placement.cluster_environment;
+  const auto devices = static_cast<int>(placement.devices.size());
+  if (traits.spans_processes == true && environment.creates_processes_externally()) {
+    const auto* ddp = dynamic_cast<const DDPPlugin*>(&plugin);
+    const int usual = traits.replicates_module ? 1 : devices;
+    environment.validate_settings(ddp != nullptr ? ddp->processes_per_node(placement.devices) : usual,
+                                  placement.num_nodes);
+  }
+  if (traits.spans_processes != false) return;
   if (launched_ranks(environment) > 1) {
-    misconfigured("strategy=", strategy, " is one process, but the launcher (", environment.name(),
+    misconfigured("strategy=", plugin.name(), " is one process, but the launcher (", environment.name(),
                   ") started ", launched_ranks(environment),
                   ". Use strategy=ddp, or detect_cluster=false for separate runs.");
   }
   if (placement.num_nodes > 1) {
-    misconfigured("strategy=", strategy, " is one process, so it cannot span num_nodes=", placement.num_nodes,
+    misconfigured("strategy=", plugin.name(),
+                  " is one process, so it cannot span num_nodes=", placement.num_nodes,
                   ". Use strategy=ddp or ddp2.");
   }
-  if (placement.devices.size() > 1 && strategy == "single_device") {
-    misconfigured("strategy=single_device cannot use ", placement.devices.size(),
-                  " devices. Use strategy=ddp.");
-  }
+  if (devices > 1 && !traits.replicates_module)
+    misconfigured("strategy=", plugin.name(), " cannot use ", devices, " devices. Use strategy=ddp.");
 }
 
-std::string choose_strategy(const GivenPlugins& given, const Placement& placement) {
-  const bool several = placement.devices.size() > 1 || placement.num_nodes > 1 ||
-                       launched_ranks(*placement.cluster_environment) > 1;
-  std::string automatic = several ? "ddp" : "single_device";
-  const std::string& strategy = given.strategy;
-  if (strategy == "auto") return automatic;
-  if (strategy == "ddp_cpu") return "ddp";
-  if (strategy == "dp" || strategy == "single_device") check_one_process(strategy, placement);
-  const bool needs_gpus = strategy == "dp" || (strategy == "ddp2" && placement.devices.size() > 1);
-  if (!needs_gpus || !placed_on_cpu(placement) || given.training_type) return strategy;
-  rank_zero_warn(internal::str("strategy=", strategy,
-                               " spreads each batch over GPUs. On the CPU, the run uses ", automatic, "."));
-  return automatic;
-}
-
-void check_replica_options(const TrainerOptions& options, const std::string& strategy,
+void check_replica_options(const TrainerOptions& options, const TrainingTypePlugin& plugin,
                            const Placement& placement) {
-  if (strategy != "dp" && strategy != "ddp2") return;
+  if (!plugin.traits().replicates_module) return;
   if (options.amp_type == "apex") {
-    misconfigured("amp_type=apex does not work with strategy=", strategy,
+    misconfigured("amp_type=apex does not work with strategy=", plugin.name(),
                   ". Use strategy=ddp, or amp_type=native.");
   }
   if (options.sync_batchnorm && placement.devices.size() > 1) {
-    misconfigured("sync_batchnorm=true does not reach the replicas of strategy=", strategy,
+    misconfigured("sync_batchnorm=true does not reach the replicas of strategy=", plugin.name(),
                   ". Use strategy=ddp.");
   }
 }
@@ -84,31 +79,34 @@ DDPOptions ddp_options_of(const TrainerOptions& options) {
   return ddp;
 }
 
-// A DDPPlugin that the user made has settings of its own, which the options would not reach.
-void check_own_ddp(const DDPOptions& own, const DDPOptions& asked) {
+// The options fill in what a registry's DDPPlugin leaves unset. One that was given as an object stays as it
+// is.
+void apply_ddp_options(DDPPlugin& plugin, const DDPOptions& asked, bool is_given) {
   const DDPOptions unset;
-  const auto check = [&](auto field, std::string_view option) {
+  DDPOptions own = plugin.options();
+  const auto apply = [&](auto field, std::string_view option) {
     if (asked.*field == unset.*field || asked.*field == own.*field) return;
-    misconfigured(option, " contradicts the DDPPlugin that was given. Set it in that plugin's DDPOptions.");
+    if (is_given || own.*field != unset.*field)
+      misconfigured(option, " contradicts the DDPPlugin that was given. Set it in that plugin's DDPOptions.");
+    own.*field = asked.*field;
   };
-  check(&DDPOptions::find_unused_parameters, "find_unused_parameters");
-  check(&DDPOptions::gradient_compression, "gradient_compression");
-  check(&DDPOptions::timeout, "distributed_timeout");
+  apply(&DDPOptions::find_unused_parameters, "find_unused_parameters");
+  apply(&DDPOptions::gradient_compression, "gradient_compression");
+  apply(&DDPOptions::timeout, "distributed_timeout");
+  plugin.set_options(std::move(own));
 }
 
-std::shared_ptr<TrainingTypePlugin> make_training_type(const TrainerOptions& options,
-                                                       const GivenPlugins& given,
-                                                       const std::string& strategy) {
-  std::shared_ptr<TrainingTypePlugin> plugin = given.training_type;
-  if (!plugin && strategy == "ddp") return std::make_shared<DDPPlugin>(ddp_options_of(options));
-  if (!plugin && strategy == "ddp2") return std::make_shared<DDP2Plugin>(ddp_options_of(options));
-  if (!plugin) {
-    plugin = internal::create_registered(training_type_registry(), "strategy", strategy);
-  }
-  if (const auto* ddp = dynamic_cast<const DDPPlugin*>(plugin.get())) {
-    check_own_ddp(ddp->options(), ddp_options_of(options));
-  }
-  return plugin;
+std::shared_ptr<TrainingTypePlugin> automatic_training_type(const Placement& placement) {
+  if (placement.devices.size() > 1 || placement.num_nodes > 1 ||
+      launched_ranks(*placement.cluster_environment) > 1)
+    return std::make_shared<DDPPlugin>();
+  return std::make_shared<SingleDevicePlugin>();
+}
+
+// Only the stock dp and ddp2 give way, since a subclass may do more than spread batches.
+bool gives_way_on_cpu(const TrainingTypePlugin& plugin, const Placement& placement) {
+  return placed_on_cpu(placement) && (typeid(plugin) == typeid(DataParallelPlugin) ||
+                                      (typeid(plugin) == typeid(DDP2Plugin) && placement.devices.size() > 1));
 }
 
 std::shared_ptr<PrecisionPlugin> choose_precision(const TrainerOptions& options, const GivenPlugins& given) {
@@ -133,51 +131,56 @@ std::shared_ptr<CheckpointIO> choose_checkpoint_io(const TrainerOptions& options
   return std::make_shared<AsyncCheckpointIO>(std::move(io));
 }
 
-Plan make_plan(const TrainerOptions& options) {
-  const GivenPlugins given = internal::given_plugins(options);
-  if (given.strategy == "horovod" && !given.training_type && !training_type_registry().contains("horovod")) {
-    misconfigured(
-        "strategy=horovod cannot be honoured, since Horovod has no C++ interface. Start ddp the same way: ",
-        "mpirun -np 4 ./program --strategy ddp");
-  }
-  Plan plan;
-  plan.placement =
-      internal::choose_placement(options, given.strategy, choose_cluster_environment(options, given));
-  const Placement& placement = plan.placement;
-  const ClusterEnvironment& environment = *placement.cluster_environment;
+}  // namespace
 
-  const std::string strategy = choose_strategy(given, placement);
-  check_replica_options(options, strategy, placement);
-  if (environment.creates_processes_externally() && (strategy == "ddp" || strategy == "ddp2")) {
-    const int processes = strategy == "ddp" ? static_cast<int>(placement.devices.size()) : 1;
-    environment.validate_settings(processes, placement.num_nodes);
+Plan internal::make_plan(const TrainerOptions& options) {
+  const GivenPlugins given = given_plugins(options);
+  std::shared_ptr<TrainingTypePlugin> plugin = given.training_type;
+  if (!plugin && given.strategy != "auto")
+    plugin = create_registered(training_type_registry(), "strategy", given.strategy);
+  const Placement placement =
+      choose_placement(options, given.cpu_only, plugin ? plugin->traits() : TrainingTypeTraits(),
+                       choose_cluster_environment(options, given));
+  if (!plugin) plugin = automatic_training_type(placement);
+  if (!given.training_type && gives_way_on_cpu(*plugin, placement)) {
+    if (plugin->traits().spans_processes == false) check_traits(*plugin, placement);
+    plugin = automatic_training_type(placement);
+    rank_zero_warn(str("strategy=", given.strategy,
+                       " spreads each batch over GPUs. On the CPU, the run uses ", plugin->name(), "."));
   }
-  plan.training_type = make_training_type(options, given, strategy);
+  check_traits(*plugin, placement);
+  check_replica_options(options, *plugin, placement);
+  if (auto* ddp = dynamic_cast<DDPPlugin*>(plugin.get()))
+    apply_ddp_options(*ddp, ddp_options_of(options), given.training_type != nullptr);
+
+  Plan plan;
+  plan.placement = placement;
+  plan.training_type = plugin;
   plan.precision = choose_precision(options, given);
   plan.checkpoint_io = choose_checkpoint_io(options, given);
   plan.shards_data = options.use_distributed_sampler;
-  plan.is_slurm_managing_tasks =
-      environment.name() == "slurm" && (strategy != "dp" || placement.devices.size() == 1);
+  plan.is_slurm_managing_tasks = placement.cluster_environment->name() == "slurm" &&
+                                 (plugin->traits().spans_processes != false || placement.devices.size() == 1);
   return plan;
 }
 
-}  // namespace
-
-AcceleratorConnector::AcceleratorConnector(const TrainerOptions& options)
-    : plan_(make_plan(internal::checked_options(options))) {}
-
-std::string AcceleratorConnector::describe() const {
-  const Placement& placement = plan_.placement;
+std::string internal::describe_plan(const Plan& plan) {
+  const Placement& placement = plan.placement;
   const size_t count = placement.devices.size();
   std::string devices = placed_on_cpu(placement) && count > 1 ? internal::str("cpu (", count, " processes)")
                                                               : internal::join(placement.devices);
   if (placement.num_nodes > 1) devices += internal::str(" on each of ", placement.num_nodes, " nodes");
-  std::string strategy = plan_.training_type->name();
+  std::string strategy = plan.training_type->name();
   if (const int ranks = launched_ranks(*placement.cluster_environment); ranks > 1) {
     strategy += internal::str(" (", ranks, " ranks from ", placement.cluster_environment->name(), ")");
   }
   return internal::str("Devices: ", devices, " | Strategy: ", strategy,
-                       " | Precision: ", plan_.precision->name());
+                       " | Precision: ", plan.precision->name());
 }
+
+AcceleratorConnector::AcceleratorConnector(const TrainerOptions& options)
+    : plan_(internal::make_plan(internal::checked_options(options))) {}
+
+std::string AcceleratorConnector::describe() const { return internal::describe_plan(plan_); }
 
 }  // namespace levin

@@ -3,8 +3,8 @@
 #include <levin/core/internal/standard_streams.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
-#include <levin/plugins/training_type/internal/replica_set.h>
-#include <levin/plugins/training_type/internal/sync_batch_norm.h>
+#include <levin/plugins/training_type/internal/batch_norm/sync_batch_norm.h>
+#include <levin/plugins/training_type/internal/dp/replica_set.h>
 #include <levin/plugins/training_type/training_type_plugin.h>
 #include <levin/trainer/device_env.h>
 #include <levin/trainer/internal/device_env_plan.h>

@@ -22,7 +22,7 @@ class BatchScriptEnvironment final : public LocalEnvironment {
 };
 
 std::string_view detect_launcher(const EnvironmentVariables& variables) {
-  if (variables.contains(internal::parent_variable)) return "local";
+  if (variables.contains(internal::kParentVariable)) return "local";
   if (TorchElasticEnvironment::detect(variables)) return "torchelastic";
   if (PlainEnvironment::detect(variables)) return "plain";
   if (MPIEnvironment::detect(variables)) return "mpi";

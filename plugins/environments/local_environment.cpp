@@ -5,11 +5,11 @@
 namespace levin {
 
 std::string LocalEnvironment::main_address() const {
-  return internal::text_variable(variables_, {"MASTER_ADDR"}).value_or(internal::loopback_address);
+  return internal::text_variable(variables_, {"MASTER_ADDR"}).value_or(internal::kLoopbackAddress);
 }
 
 int LocalEnvironment::main_port() const {
-  return internal::port_variable(variables_).value_or(internal::default_main_port);
+  return internal::port_variable(variables_).value_or(internal::kDefaultMainPort);
 }
 
 std::optional<int> LocalEnvironment::node_rank() const {

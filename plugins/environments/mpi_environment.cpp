@@ -11,7 +11,7 @@ bool MPIEnvironment::detect(const EnvironmentVariables& variables) {
 
 std::string MPIEnvironment::main_address() const {
   if (auto address = internal::text_variable(variables_, {"MASTER_ADDR"})) return *address;
-  if (local_world_size() == world_size()) return internal::loopback_address;
+  if (local_world_size() == world_size()) return internal::kLoopbackAddress;
   internal::misconfigured(
       "mpirun started ranks on several nodes, but MASTER_ADDR is not set. Pass the address of "
       "rank 0's node: mpirun -x MASTER_ADDR=HOST with Open MPI, -genv MASTER_ADDR HOST with MPICH.");
@@ -19,7 +19,7 @@ std::string MPIEnvironment::main_address() const {
 
 int MPIEnvironment::main_port() const {
   return internal::port_variable(variables_)
-      .value_or(local_world_size() == world_size() ? 0 : internal::default_main_port);
+      .value_or(local_world_size() == world_size() ? 0 : internal::kDefaultMainPort);
 }
 
 std::optional<int> MPIEnvironment::world_size() const {

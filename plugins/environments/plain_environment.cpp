@@ -13,11 +13,11 @@ std::string PlainEnvironment::main_address() const {
   if (auto address = internal::text_variable(variables_, {"MASTER_ADDR"})) return *address;
   internal::misconfigured(
       "WORLD_SIZE is set, but MASTER_ADDR is not. Set it to the address of rank 0's host: ",
-      internal::loopback_address, " if all ranks run there.");
+      internal::kLoopbackAddress, " if all ranks run there.");
 }
 
 int PlainEnvironment::main_port() const {
-  return internal::port_variable(variables_).value_or(internal::default_main_port);
+  return internal::port_variable(variables_).value_or(internal::kDefaultMainPort);
 }
 
 std::optional<int> PlainEnvironment::world_size() const {

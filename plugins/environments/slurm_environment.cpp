@@ -85,7 +85,7 @@ std::string SLURMEnvironment::resolve_root_node_address(std::string_view nodes) 
 
 std::string SLURMEnvironment::main_address() const {
   if (auto address = internal::text_variable(variables_, {"MASTER_ADDR"})) return *address;
-  if (slurm_node_count(variables_) == 1) return internal::loopback_address;
+  if (slurm_node_count(variables_) == 1) return internal::kLoopbackAddress;
   return resolve_root_node_address(
       internal::text_variable(variables_, {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"})
           .value_or(""));

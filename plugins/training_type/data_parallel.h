@@ -6,10 +6,6 @@
 
 namespace levin {
 
-namespace internal {
-class ParallelSteps;
-}
-
 /// dp: one process splits each batch over its devices. The module itself takes the first share, and
 /// copies from `Module::replicate` take the others. Hooks run on the module alone.
 class DataParallelPlugin : public TrainingTypePlugin {
@@ -22,10 +18,12 @@ class DataParallelPlugin : public TrainingTypePlugin {
   void setup(Module& module, Stage stage) override;
   void teardown() override;
   bool scatters_batches() const override { return true; }
+  /// The loss, the logged values and the prediction are those of the whole batch, on the root device.
   Batch run_step(Module& module, StepKind kind, const Batch& batch, int64_t batch_idx) override;
 
  private:
-  std::unique_ptr<internal::ParallelSteps> steps_;
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace levin

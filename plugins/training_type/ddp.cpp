@@ -1,9 +1,8 @@
 #include <levin/core/internal/text.h>
 #include <levin/plugins/environments/detection.h>
 #include <levin/plugins/training_type/ddp.h>
-#include <levin/plugins/training_type/internal/backends.h>
-#include <levin/plugins/training_type/internal/step_exchange.h>
-#include <levin/plugins/training_type/internal/sync_batch_norm.h>
+#include <levin/plugins/training_type/internal/batch_norm/sync_batch_norm.h>
+#include <levin/plugins/training_type/internal/ddp/step_exchange.h>
 
 namespace levin {
 namespace {
@@ -26,13 +25,13 @@ void check_ddp_options(const DDPOptions& options) {
   if (!backend.empty() && backend != "gloo" && backend != "nccl") {
     misconfigured("process_group_backend='", backend, "' is unknown. Choose from: gloo, nccl.");
   }
-  if (options.timeout.seconds() == 0 || timeout_of(options) > internal::backend_timeout) {
+  if (options.timeout.seconds() == 0 || timeout_of(options) > internal::kBackendTimeout) {
     misconfigured("The timeout of ddp must be above 0 and at most 7 days, but is ", options.timeout.seconds(),
                   " s.");
   }
 }
 
-torch::Device device_of_rank(const std::vector<torch::Device>& devices, const internal::Group& group) {
+torch::Device device_of_rank(const std::vector<torch::Device>& devices, const internal::ProcessGroup& group) {
   if (devices.front().is_cpu()) return devices.front();
   if (group.local_rank() >= std::ssize(devices)) {
     internal::misconfigured("This process has local rank ", group.local_rank(), ", but its node has only ",
@@ -52,11 +51,16 @@ struct DDPPlugin::Parts {
   std::optional<internal::SyncBatchNorm::Scope> backward_scope;
 };
 
-DDPPlugin::DDPPlugin(DDPOptions options) : options_(std::move(options)), parts_(std::make_unique<Parts>()) {
-  check_ddp_options(options_);
+DDPPlugin::DDPPlugin(DDPOptions options) : parts_(std::make_unique<Parts>()) {
+  set_options(std::move(options));
 }
 
 DDPPlugin::~DDPPlugin() = default;
+
+void DDPPlugin::set_options(DDPOptions options) {
+  check_ddp_options(options);
+  options_ = std::move(options);
+}
 
 int DDPPlugin::processes_per_node(const std::vector<torch::Device>& devices) const {
   return static_cast<int>(devices.size());
@@ -72,8 +76,8 @@ void DDPPlugin::connect(const Placement& placement) {
   const auto environment = placement.cluster_environment ? placement.cluster_environment
                                                          : detect_cluster_environment(process_variables());
   const int processes = processes_per_node(devices);
-  auto group =
-      internal::Group::join({*environment, devices, processes, placement.num_nodes, timeout_of(options_)});
+  auto group = internal::ProcessGroup::join(
+      {*environment, devices, processes, placement.num_nodes, timeout_of(options_)});
   const torch::Device root = processes == 1 ? devices.front() : device_of_rank(devices, *group);
   parts_->ranks.emplace(std::move(group), root, options_);
 }
@@ -88,7 +92,7 @@ torch::Device DDPPlugin::root_device() const {
 
 void DDPPlugin::setup(Module& module, Stage stage) {
   internal::GroupCollectives& ranks = parts_->ranks.value();
-  ranks.lifeline().set_timeout(timeout_of(options_));
+  ranks.watchdog().set_timeout(timeout_of(options_));
   DDPPlugin::teardown();
   internal::share_weights(module, ranks);
   if (stage != Stage::fit) return;
@@ -124,9 +128,9 @@ void DDPPlugin::on_exception(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);
   } catch (const std::exception& thrown) {
-    parts_->ranks->lifeline().fail_together(internal::message_of(thrown));
+    parts_->ranks->watchdog().fail_together(internal::message_of(thrown));
   } catch (...) {
-    parts_->ranks->lifeline().fail_together("it threw something that is no std::exception.");
+    parts_->ranks->watchdog().fail_together("it threw something that is no std::exception.");
   }
 }
 
@@ -143,7 +147,7 @@ Batch DDPPlugin::run_step(Module& module, StepKind kind, const Batch& batch, int
 
 void DDPPlugin::before_backward(Module& /*module*/, const BackwardPass& pass) {
   if (!pass.has_loss && parts_->batch_norm && parts_->batch_norm->has_layers()) {
-    parts_->ranks->lifeline().skip_together(
+    parts_->ranks->watchdog().skip_together(
         "returned no loss for a batch that other ranks train on. With sync_batchnorm they need its "
         "statistics, so skip a batch on all ranks or on none, or return the loss times zero.");
   }
@@ -157,11 +161,10 @@ RankStatus DDPPlugin::after_backward(Module& /*module*/, const BackwardPass& pas
   return parts_->exchange.value().after_backward(pass.has_loss, pass.status);
 }
 
-RankStatus DDPPlugin::all_reduce_status(const RankStatus& vote) {
-  if (parts_->exchange) return parts_->exchange->agree(vote);
-  const internal::Ballot ballot(vote, {}, parts_->ranks.value());
-  parts_->ranks->host_channel().finish();
-  return ballot.tally();
+RankStatus DDPPlugin::all_reduce_status(const RankStatus& own) {
+  if (parts_->exchange) return parts_->exchange->all_reduce_status(own);
+  int first_with_data = 0;
+  return internal::reduce_statuses(own, parts_->ranks.value(), first_with_data);
 }
 
 }  // namespace levin

@@ -42,6 +42,8 @@ class DDPPlugin : public TrainingTypePlugin {
   std::string name() const override { return "ddp"; }
   TrainingTypeTraits traits() const override { return {.spans_processes = true}; }
   const DDPOptions& options() const { return options_; }
+  /// Only before `connect`.
+  void set_options(DDPOptions options);
 
   void connect(const Placement& placement) override;
   Collectives& collectives() override;
@@ -58,7 +60,6 @@ class DDPPlugin : public TrainingTypePlugin {
   RankStatus after_backward(Module& module, const BackwardPass& pass) override;
   RankStatus all_reduce_status(const RankStatus& own) override;
 
- protected:
   /// How many ranks share a node that has `devices`.
   virtual int processes_per_node(const std::vector<torch::Device>& devices) const;
 

@@ -21,7 +21,6 @@ class DDP2Plugin : public DDPPlugin {
   bool scatters_batches() const override { return placement().devices.size() > 1; }
   Batch run_step(Module& module, StepKind kind, const Batch& batch, int64_t batch_idx) override;
 
- protected:
   int processes_per_node(const std::vector<torch::Device>& /*devices*/) const override { return 1; }
 
  private:

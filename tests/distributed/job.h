@@ -1,6 +1,6 @@
 #pragma once
 
-#include <levin/plugins/training_type/internal/socket.h>
+#include <levin/plugins/training_type/internal/control/socket.h>
 
 #include "support/checks.h"
 #include "support/process.h"

@@ -1,5 +1,5 @@
 #include <levin/core/activation_checkpoint.h>
-#include <levin/plugins/training_type/internal/replica_set.h>
+#include <levin/plugins/training_type/internal/dp/replica_set.h>
 
 #include "support/checks.h"
 
@@ -46,8 +46,8 @@ TEST_CASE("replicas give one module's gradients, through two passes and after in
   internal::ReplicaSet replicas(root, [] { return std::make_shared<TokenScorer>(); },
                                 {torch::kCPU, torch::kCPU, torch::kCPU});
   const auto spread = [&](const torch::Tensor& tokens, bool checkpoints = false) {
-    const auto work = [&](size_t /*index*/, torch::nn::Module& module, const Batch& shard) {
-      return Batch(module.as<TokenScorer>()->forward(shard.tensor(), checkpoints));
+    const auto work = [&](size_t /*index*/, torch::nn::Module& module, const Batch& chunk) {
+      return Batch(module.as<TokenScorer>()->forward(chunk.tensor(), checkpoints));
     };
     return replicas.forward(tokens, work).tensor();
   };

@@ -3,6 +3,7 @@
 #include <levin/plugins/environments/internal/read_variables.h>
 #include <levin/trainer/internal/connector/given_plugins.h>
 #include <levin/trainer/internal/connector/placement.h>
+#include <levin/trainer/internal/connector/plan.h>
 #include <levin/trainer/internal/device_env_plan.h>
 
 namespace levin::internal {
@@ -54,8 +55,9 @@ Plan plan_device_env(TrainerOptions options, const DeviceEnvOptions& own) {
   std::optional<int> expected = own.world_size;
   if (!environment && options.detect_cluster) {
     const EnvironmentVariables variables = variables_under(own);
-    options.cluster_environment = environment = detect_cluster_environment(variables);
-    if (!expected && !variables.contains(parent_variable))
+    environment = detect_cluster_environment(variables);
+    options.cluster_environment = environment;
+    if (!expected && !variables.contains(kParentVariable))
       expected = number_variable(variables, {"WORLD_SIZE"});
   } else if (own.local_rank) {
     misconfigured("local_rank=", *own.local_rank,
@@ -75,14 +77,14 @@ Plan plan_device_env(TrainerOptions options, const DeviceEnvOptions& own) {
     options.devices = std::vector{*own.device_index};
   }
 
-  Plan plan = AcceleratorConnector(options).plan();
+  Plan plan = make_plan(options);
   const Placement& placement = plan.placement;
-  const std::string strategy = plan.training_type->name();
-  if (strategy == "ddp2" && placement.devices.size() > 1) {
-    misconfigured(
-        "DeviceEnv has no strategy=ddp2. Use strategy=ddp with wrap_distributed, or dp with wrap_parallel.");
+  const TrainingTypeTraits traits = plan.training_type->traits();
+  if (traits.replicates_module && traits.spans_processes == true && placement.devices.size() > 1) {
+    misconfigured("DeviceEnv has no strategy=", plan.training_type->name(),
+                  ". Use strategy=ddp with wrap_distributed, or dp with wrap_parallel.");
   }
-  const int per_node = strategy == "dp" ? 1 : static_cast<int>(placement.devices.size());
+  const int per_node = traits.replicates_module ? 1 : static_cast<int>(placement.devices.size());
   const int ranks = launched > 1 ? launched : per_node * placement.num_nodes;
   if (own.device_index && ranks > 1) refuse_device_index(*own.device_index, ranks);
   if (ranks == 1 && expected > 1) refuse_missing_local_rank(*expected);

@@ -2,6 +2,7 @@
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/plugins/precision/precision_plugin.h>
+#include <levin/trainer/internal/connector/plan.h>
 #include <levin/trainer/internal/option_checks.h>
 #include <levin/trainer/internal/trainer_parts.h>
 
@@ -38,10 +39,9 @@ TrainerParts::TrainerParts(TrainerOptions given)
       callbacks(options),
       first_ckpt_path(options.ckpt_path) {
   reserve_standard_streams();
-  const AcceleratorConnector connector(options);
-  plan = connector.plan();
+  plan = make_plan(options);
   plan.training_type->connect(plan.placement);
-  rank_zero_info(connector.describe());
+  rank_zero_info(describe_plan(plan));
   if (options.fast_dev_run > 0) {
     rank_zero_info(str("fast_dev_run: each loop runs ", options.fast_dev_run,
                        " batch(es), with no logs or checkpoints."));

@@ -44,13 +44,13 @@ std::optional<int> port_variable(const EnvironmentVariables& variables) {
 }
 
 std::optional<std::vector<int>> launched_gpu_ids(const EnvironmentVariables& variables) {
-  const auto text = text_variable(variables, {gpu_ids_variable});
+  const auto text = text_variable(variables, {kGpuIdsVariable});
   if (!text) return std::nullopt;
   std::vector<int> ids;
   std::istringstream items(*text);
   for (std::string item; std::getline(items, item, ',');) {
     const auto id = to_count(item);
-    if (!id) misconfigured(gpu_ids_variable, "='", *text, "' is no list of GPU ids. Unset it.");
+    if (!id) misconfigured(kGpuIdsVariable, "='", *text, "' is no list of GPU ids. Unset it.");
     ids.push_back(*id);
   }
   return ids;

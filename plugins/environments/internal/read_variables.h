@@ -13,13 +13,13 @@ namespace levin::internal {
 using VariableNames = std::initializer_list<std::string_view>;
 
 /// PyTorch's default for MASTER_PORT.
-inline constexpr int default_main_port = 29500;
-inline constexpr const char* loopback_address = "127.0.0.1";
+inline constexpr int kDefaultMainPort = 29500;
+inline constexpr const char* kLoopbackAddress = "127.0.0.1";
 
 /// Set for the ranks that Levin starts: the process id of the rank that started them.
-inline constexpr const char* parent_variable = "LEVIN_PARENT_PID";
+inline constexpr const char* kParentVariable = "LEVIN_PARENT_PID";
 /// Set on a node whose ranks Levin has started on GPUs: their ids, such as "1,3".
-inline constexpr const char* gpu_ids_variable = "LEVIN_NODE_GPUS";
+inline constexpr const char* kGpuIdsVariable = "LEVIN_NODE_GPUS";
 
 // Each reads the first of `names` that is set and not blank. A malformed number is an error.
 

@@ -57,16 +57,16 @@ void refuse_both(std::string_view first, std::string_view second) {
   misconfigured(first, " and ", second, " ask for different things. Leave out one of the two.");
 }
 
-AcceleratorChoice choose_accelerator(const TrainerOptions& options, std::string_view strategy) {
+AcceleratorChoice choose_accelerator(const TrainerOptions& options, bool cpu_only) {
   AcceleratorChoice choice{device_ask("gpus", options.gpus), device_ask("devices", options.devices)};
   auto& [gpus, devices, special, accelerator] = choice;
   if (devices.selection.is_zero() && !gpus.selection.is_zero())
     refuse_value("devices", "0", "1 or more, or accelerator=cpu to train without GPUs");
   if (options.auto_select_gpus && gpus.selection.is_zero()) pick_multiple_gpus(0);
-  if (strategy == "ddp_cpu") drop_gpu_requests(options, choice);
+  if (cpu_only) drop_gpu_requests(options, choice);
 
-  std::string name = strategy == "ddp_cpu" ? "cpu" : options.accelerator;
-  std::string asked = strategy == "ddp_cpu" ? "strategy=ddp_cpu" : "accelerator=" + name;
+  std::string name = cpu_only ? "cpu" : options.accelerator;
+  std::string asked = cpu_only ? "strategy=ddp_cpu" : "accelerator=" + name;
   for (const auto& [kind, ask] : {std::pair("tpu", device_ask("tpu_cores", options.tpu_cores)),
                                   std::pair("ipu", device_ask("ipus", options.ipus))}) {
     if (!ask.wants_some()) continue;

@@ -29,8 +29,8 @@ struct AcceleratorChoice {
   std::shared_ptr<Accelerator> accelerator = {};
 };
 
-/// Refuses options that ask for different kinds of device.
-AcceleratorChoice choose_accelerator(const TrainerOptions& options, std::string_view strategy);
+/// Refuses options that ask for different kinds of device. `cpu_only` is for `strategy=ddp_cpu`.
+AcceleratorChoice choose_accelerator(const TrainerOptions& options, bool cpu_only);
 
 [[noreturn]] void refuse_both(std::string_view first, std::string_view second);
 

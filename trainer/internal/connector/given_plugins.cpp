@@ -80,6 +80,13 @@ GivenPlugins given_plugins(const TrainerOptions& options) {
     misconfigured("strategy=", options.strategy, " contradicts the training type ", given.strategy,
                   " in plugins. Leave out one of the two.");
   }
+  if (given.strategy == "horovod" && !given.training_type && !training_type_registry().contains("horovod")) {
+    misconfigured(
+        "strategy=horovod cannot be honoured, since Horovod has no C++ interface. Start ddp the same way: ",
+        "mpirun -np 4 ./program --strategy ddp");
+  }
+  given.cpu_only = given.strategy == "ddp_cpu";
+  if (given.cpu_only) given.strategy = "ddp";
   return given;
 }
 

@@ -11,6 +11,8 @@ namespace levin::internal {
 struct GivenPlugins {
   /// From `strategy`, or else from `plugins`; "auto" if neither has one.
   std::string strategy;
+  /// Whether that was "ddp_cpu", which has become "ddp".
+  bool cpu_only = false;
   /// Set only if `plugins` holds an object.
   std::shared_ptr<TrainingTypePlugin> training_type = {};
   std::shared_ptr<PrecisionPlugin> precision = {};

@@ -15,10 +15,10 @@ using Selected = DeviceSelection::Kind;
 
 class PlacementChooser {
  public:
-  PlacementChooser(const TrainerOptions& options, std::string_view strategy, const AcceleratorChoice& choice,
-                   std::shared_ptr<ClusterEnvironment> environment)
+  PlacementChooser(const TrainerOptions& options, const TrainingTypeTraits& traits,
+                   const AcceleratorChoice& choice, std::shared_ptr<ClusterEnvironment> environment)
       : options_(options),
-        strategy_(strategy),
+        process_per_device_(!traits.replicates_module),
         gpus_(choice.gpus),
         devices_(choice.devices),
         special_(choice.special),
@@ -43,7 +43,7 @@ class PlacementChooser {
   // With no devices asked for, the run takes the shape of what the launcher has started.
   void follow_launcher(bool on_cpu) {
     const int ranks = launched_ranks(*placement_.cluster_environment);
-    if (ranks == 1 || strategy_ == "ddp2") return;
+    if (ranks == 1 || !process_per_device_) return;
     if (gpus_.wants_some() || devices_.wants_some() || special_ || options_.num_processes > 1) return;
     const int local = placement_.cluster_environment->local_world_size().value_or(0);
     // A scheduler may show each rank its own GPU alone.
@@ -70,9 +70,9 @@ class PlacementChooser {
 
   int cpu_processes() const {
     const DeviceSelection& devices = devices_.selection;
-    if (devices.kind == Selected::ids || devices.kind == Selected::all || devices.count > most_processes) {
+    if (devices.kind == Selected::ids || devices.kind == Selected::all || devices.count > kMostProcesses) {
       misconfigured(devices_.asked, " is not valid on the CPU. Give a count of processes, up to ",
-                    most_processes, ".");
+                    kMostProcesses, ".");
     }
     if (devices.count == 0) return options_.num_processes;
     check_num_processes(devices.count, devices_.asked);
@@ -119,7 +119,7 @@ class PlacementChooser {
     }
     const ClusterEnvironment& environment = *placement_.cluster_environment;
     const bool shares_node =
-        launched_ranks(environment) > 1 && strategy_ != "ddp2" && environment.local_world_size() != 1;
+        launched_ranks(environment) > 1 && process_per_device_ && environment.local_world_size() != 1;
     if (shares_node && count == device_count()) return resolve_ids({.kind = Selected::all}, count, "", "");
     if (shares_node && count < device_count()) {
       misconfigured("auto_select_gpus=true cannot choose once for ranks that the launcher (",
@@ -129,10 +129,10 @@ class PlacementChooser {
     return pick_multiple_gpus(count, placement_.accelerator->device_manager());
   }
 
-  static constexpr int most_processes = 1 << 15;
+  static constexpr int kMostProcesses = 1 << 15;
 
   const TrainerOptions& options_;
-  std::string_view strategy_;
+  bool process_per_device_;
   DeviceAsk gpus_;
   DeviceAsk devices_;
   std::optional<DeviceAsk> special_;
@@ -145,9 +145,9 @@ int launched_ranks(const ClusterEnvironment& environment) {
   return environment.creates_processes_externally() ? environment.world_size().value_or(1) : 1;
 }
 
-Placement choose_placement(const TrainerOptions& options, std::string_view strategy,
+Placement choose_placement(const TrainerOptions& options, bool cpu_only, const TrainingTypeTraits& traits,
                            std::shared_ptr<ClusterEnvironment> environment) {
-  return PlacementChooser(options, strategy, choose_accelerator(options, strategy), std::move(environment))
+  return PlacementChooser(options, traits, choose_accelerator(options, cpu_only), std::move(environment))
       .choose();
 }
 

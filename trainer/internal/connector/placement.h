@@ -4,12 +4,11 @@
 #include <levin/trainer/trainer_options.h>
 
 #include <memory>
-#include <string_view>
 
 namespace levin::internal {
 
 /// Chooses the accelerator and this node's devices. `options` have been checked.
-Placement choose_placement(const TrainerOptions& options, std::string_view strategy,
+Placement choose_placement(const TrainerOptions& options, bool cpu_only, const TrainingTypeTraits& traits,
                            std::shared_ptr<ClusterEnvironment> environment);
 
 /// How many ranks a launcher has started; 1 if Levin is to start them.

@@ -1,0 +1,169 @@
+#include <levin/core/internal/text.h>
+#include <levin/plugins/io/internal/state_bytes.h>
+#include <levin/plugins/training_type/internal/ddp/group_collectives.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace levin::internal {
+namespace {
+
+/// What the other ranks need to know of a tensor, to receive it.
+struct TensorForm {
+  /// -1 for an undefined tensor.
+  int64_t dimensions = -1;
+  std::array<int64_t, 64> sizes{};
+  int64_t dtype = 0;
+  int64_t on_host = 1;
+
+  static TensorForm of(const torch::Tensor& tensor) {
+    TensorForm form;
+    if (!tensor.defined()) return form;
+    if (tensor.dim() > std::ssize(form.sizes))
+      misconfigured("Ranks cannot exchange a tensor of ", tensor.dim(), " dimensions: the limit is 64.");
+    form.dimensions = tensor.dim();
+    std::ranges::copy(tensor.sizes(), form.sizes.begin());
+    form.dtype = static_cast<int64_t>(tensor.scalar_type());
+    form.on_host = tensor.is_cpu() ? 1 : 0;
+    return form;
+  }
+
+  bool defined() const { return dimensions >= 0; }
+  c10::IntArrayRef shape() const { return {sizes.data(), static_cast<size_t>(dimensions)}; }
+  torch::Dtype type() const { return static_cast<torch::Dtype>(dtype); }
+  int64_t bytes() const {
+    return defined() ? c10::multiply_integers(shape()) * static_cast<int64_t>(c10::elementSize(type())) : 0;
+  }
+};
+
+torch::Tensor copy_of_bytes(const void* data, size_t size) {
+  torch::Tensor bytes = torch::empty({static_cast<int64_t>(size)}, torch::kByte);
+  if (size > 0) std::memcpy(bytes.data_ptr(), data, size);
+  return bytes;
+}
+
+torch::Tensor form_as_bytes(const torch::Tensor& tensor) {
+  const TensorForm form = TensorForm::of(tensor);
+  return copy_of_bytes(&form, sizeof(form));
+}
+
+TensorForm form_in(const torch::Tensor& bytes) {
+  TensorForm form;
+  std::memcpy(&form, bytes.data_ptr(), sizeof(form));
+  return form;
+}
+
+torch::Tensor state_as_tensor(const State& state) {
+  const std::string bytes = state_to_bytes(state);
+  return copy_of_bytes(bytes.data(), bytes.size());
+}
+
+State state_in(const torch::Tensor& bytes) {
+  return state_from_bytes({static_cast<const char*>(bytes.data_ptr()), bytes.nbytes()});
+}
+
+torch::Tensor plain_copy(const torch::Tensor& tensor, torch::Device device, torch::Dtype dtype) {
+  return torch::empty(tensor.sizes(), torch::dtype(dtype).device(device)).copy_(tensor.detach());
+}
+
+}  // namespace
+
+GroupCollectives::GroupCollectives(std::shared_ptr<ProcessGroup> group, torch::Device root,
+                                   const DDPOptions& options)
+    : group_(std::move(group)),
+      root_(root),
+      uses_nccl_(root.is_cuda() && options.process_group_backend != "gloo"),
+      host_(group_->host_transport(/*allow_shared_memory=*/options.process_group_backend != "gloo")),
+      staged_(host_) {}
+
+Transport& GroupCollectives::root_transport() {
+  if (root_.is_cpu()) return host_;
+  return uses_nccl_ ? group_->nccl_transport(root_) : staged_;
+}
+
+torch::Tensor GroupCollectives::gather_rows(const torch::Tensor& input) {
+  torch::Tensor rows = torch::empty({world_size(), input.numel()}, input.options());
+  Transport& transport = transport_for(input);
+  transport.all_gather(input, rows);
+  transport.finish();
+  return rows;
+}
+
+void GroupCollectives::barrier() { gather_rows(torch::zeros({1}, torch::kByte)); }
+
+torch::Tensor GroupCollectives::broadcast(const torch::Tensor& tensor, int source) {
+  if (source < 0 || source >= world_size()) {
+    misconfigured("broadcast got source=", source, ", but the ranks are 0 to ", world_size() - 1, ".");
+  }
+  // Gathered, so that the source too waits for every rank and cannot run ahead of their errors.
+  const TensorForm form = form_in(gather_rows(form_as_bytes(tensor))[source]);
+  if (!form.defined()) return {};
+  const torch::Device device = form.on_host != 0 ? torch::Device(torch::kCPU) : root_;
+  const torch::Tensor result = source == global_rank()
+                                   ? plain_copy(tensor, device, form.type())
+                                   : torch::empty(form.shape(), torch::dtype(form.type()).device(device));
+  Transport& transport = transport_for(result);
+  transport.broadcast(result, source);
+  transport.finish();
+  return tensor.defined() ? result.to(tensor.device()) : result;
+}
+
+torch::Tensor GroupCollectives::all_reduce(const torch::Tensor& tensor, ReduceOp op) {
+  if (!tensor.defined())
+    misconfigured("all_reduce got an undefined tensor. Every rank must give one of the same shape.");
+  if (tensor.is_complex() && (op == ReduceOp::min || op == ReduceOp::max)) {
+    misconfigured("all_reduce cannot take the least or the greatest of complex numbers.");
+  }
+  // Narrow types are widened, lest a sum overflow or lose its low digits.
+  const torch::Dtype given = tensor.scalar_type();
+  const bool is_whole = c10::isIntegralType(given, /*includeBool=*/true);
+  const torch::Dtype wide = is_whole ? torch::kLong : c10::promoteTypes(given, torch::kFloat);
+  torch::Tensor result = plain_copy(tensor, tensor.is_cpu() ? tensor.device() : root_, wide);
+  const torch::Tensor reals = result.is_complex() ? torch::view_as_real(result) : result;
+  Transport& transport = transport_for(result);
+  transport.all_reduce(reals, op == ReduceOp::mean ? ReduceOp::sum : op, reals.scalar_type());
+  transport.finish();
+  if (op == ReduceOp::mean) result = result / world_size();
+  const bool keeps_type = !is_whole || op == ReduceOp::min || op == ReduceOp::max;
+  return result.to(tensor.device(), keeps_type ? given : result.scalar_type());
+}
+
+std::vector<torch::Tensor> GroupCollectives::all_gather(const torch::Tensor& tensor) {
+  std::vector<TensorForm> forms;
+  forms.reserve(static_cast<size_t>(world_size()));
+  for (const torch::Tensor& row : gather_rows(form_as_bytes(tensor)).unbind()) forms.push_back(form_in(row));
+  const bool on_host = std::ranges::all_of(forms, [](const TensorForm& form) { return form.on_host != 0; });
+  const int64_t longest = std::ranges::max(forms, {}, &TensorForm::bytes).bytes();
+
+  const torch::Device device = on_host ? torch::Device(torch::kCPU) : root_;
+  const torch::Tensor padded = torch::zeros({longest}, torch::dtype(torch::kByte).device(device));
+  if (tensor.defined()) {
+    const torch::Tensor own = as_bytes(plain_copy(tensor, device, tensor.scalar_type()));
+    padded.narrow(0, 0, own.numel()).copy_(own);
+  }
+  const torch::Tensor rows = gather_rows(padded);
+
+  std::vector<torch::Tensor> gathered(forms.size());
+  for (size_t rank = 0; rank < forms.size(); ++rank) {
+    const TensorForm& form = forms[rank];
+    if (!form.defined()) continue;
+    gathered[rank] = torch::empty(
+        form.shape(), torch::dtype(form.type()).device(tensor.defined() ? tensor.device() : device));
+    as_bytes(gathered[rank]).copy_(rows[static_cast<int64_t>(rank)].narrow(0, 0, form.bytes()));
+  }
+  return gathered;
+}
+
+State GroupCollectives::broadcast_state(const State& state, int source) {
+  return state_in(broadcast(source == global_rank() ? state_as_tensor(state) : torch::Tensor(), source));
+}
+
+std::vector<State> GroupCollectives::all_gather_state(const State& state) {
+  std::vector<State> states;
+  states.reserve(static_cast<size_t>(world_size()));
+  for (const torch::Tensor& bytes : all_gather(state_as_tensor(state))) states.push_back(state_in(bytes));
+  return states;
+}
+
+}  // namespace levin::internal

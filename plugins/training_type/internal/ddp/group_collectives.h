@@ -1,0 +1,47 @@
+#pragma once
+
+#include <levin/core/collectives.h>
+#include <levin/plugins/training_type/ddp.h>
+#include <levin/plugins/training_type/internal/ddp/process_group.h>
+#include <levin/plugins/training_type/internal/transport/staged_transport.h>
+
+#include <memory>
+
+namespace levin::internal {
+
+/// One plugin's use of the ProcessGroup: the transport for each device, and the public exchanges on them.
+class GroupCollectives final : public Collectives {
+ public:
+  GroupCollectives(std::shared_ptr<ProcessGroup> group, torch::Device root, const DDPOptions& options);
+
+  int global_rank() const override { return watchdog().rank(); }
+  int local_rank() const override { return group_->local_rank(); }
+  int node_rank() const override { return group_->node_rank(); }
+  int world_size() const override { return watchdog().world_size(); }
+
+  void barrier() override;
+  torch::Tensor broadcast(const torch::Tensor& tensor, int source) override;
+  torch::Tensor all_reduce(const torch::Tensor& tensor, ReduceOp op) override;
+  std::vector<torch::Tensor> all_gather(const torch::Tensor& tensor) override;
+  State broadcast_state(const State& state, int source) override;
+  std::vector<State> all_gather_state(const State& state) override;
+
+  Watchdog& watchdog() const { return group_->watchdog(); }
+  torch::Device root() const { return root_; }
+  Transport& host_transport() const { return host_; }
+  /// For tensors on the root device.
+  Transport& root_transport();
+
+ private:
+  Transport& transport_for(const torch::Tensor& tensor) { return tensor.is_cpu() ? host_ : root_transport(); }
+  /// Every rank's `input`, as rows.
+  torch::Tensor gather_rows(const torch::Tensor& input);
+
+  std::shared_ptr<ProcessGroup> group_;
+  torch::Device root_;
+  bool uses_nccl_;
+  Transport& host_;
+  StagedTransport staged_;
+};
+
+}  // namespace levin::internal
