@@ -1,3 +1,4 @@
+#include <levin/core/internal/scoped_value.h>
 #include <levin/core/internal/text.h>
 #include <levin/plugins/environments/detection.h>
 #include <levin/plugins/training_type/ddp.h>
@@ -49,6 +50,8 @@ struct DDPPlugin::Parts {
   std::shared_ptr<internal::SyncBatchNorm> batch_norm;
   // For the length of a backward pass, in which activation checkpoints run their layers again.
   std::optional<internal::SyncBatchNorm::Scope> backward_scope;
+  // Set while `reduce_gradients` may be called: whether it has been.
+  std::optional<bool> has_reduced;
 };
 
 DDPPlugin::DDPPlugin(DDPOptions options) : parts_(std::make_unique<Parts>()) {
@@ -114,7 +117,7 @@ void DDPPlugin::parameters_changed(Module& module) {
 
 void DDPPlugin::before_evaluation(Module& module) {
   if (!options_.broadcast_buffers) return;
-  internal::broadcast_from_rank_zero(internal::distinct_buffers(module).tensors, parts_->ranks.value());
+  internal::broadcast_tensors(internal::distinct_buffers(module).tensors, 0, parts_->ranks.value());
 }
 
 void DDPPlugin::teardown() {
@@ -151,14 +154,34 @@ void DDPPlugin::before_backward(Module& /*module*/, const BackwardPass& pass) {
         "returned no loss for a batch that other ranks train on. With sync_batchnorm they need its "
         "statistics, so skip a batch on all ranks or on none, or return the loss times zero.");
   }
-  parts_->exchange.value().before_backward(pass.has_loss, pass.sync, pass.status);
+  parts_->exchange.value().before_backward(pass);
   if (parts_->batch_norm) parts_->backward_scope.emplace(*parts_->batch_norm);
 }
 
-RankStatus DDPPlugin::after_backward(Module& /*module*/, const BackwardPass& pass) {
+RankStatus DDPPlugin::after_backward(Module& module, const BackwardPass& pass) {
   parts_->backward_scope.reset();
   if (!pass.sync) return pass.status;
-  return parts_->exchange.value().after_backward(pass.has_loss, pass.status);
+  internal::StepExchange& exchange = parts_->exchange.value();
+  // An override must not meet gradients that are under way.
+  if (options_.overlap_with_backward) exchange.reduce_gradients();
+  const internal::ScopedValue<std::optional<bool>> reducing(parts_->has_reduced, false);
+  reduce_gradients(module);
+  if (options_.overlap_with_backward && parts_->has_reduced == false) {
+    internal::misconfigured("The strategy ", name(),
+                            " replaces DDPPlugin::reduce_gradients, but its gradients were averaged "
+                            "during backward. Give it DDPOptions with overlap_with_backward=false.");
+  }
+  return exchange.finish();
+}
+
+void DDPPlugin::reduce_gradients(Module& /*module*/) {
+  if (!parts_->has_reduced.has_value()) {
+    internal::misconfigured(
+        "DDPPlugin::reduce_gradients works only within DDPPlugin::after_backward, which calls it. "
+        "Elsewhere, use collectives().all_reduce.");
+  }
+  parts_->has_reduced = true;
+  parts_->exchange.value().reduce_gradients();
 }
 
 RankStatus DDPPlugin::all_reduce_status(const RankStatus& own) {

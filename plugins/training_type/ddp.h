@@ -56,6 +56,10 @@ class DDPPlugin : public TrainingTypePlugin {
   void on_exception(const std::exception_ptr& error) override;
 
   Batch run_step(Module& module, StepKind kind, const Batch& batch, int64_t batch_idx) override;
+  /// `after_backward` calls it, once for each pass that syncs. With `overlap_with_backward`, the gradients
+  /// are averaged by then, and an override must call this one. Without, an override gets this rank's own
+  /// gradients, and may change them before it calls this one, or exchange them in its own way.
+  void reduce_gradients(Module& module) override;
   void before_backward(Module& module, const BackwardPass& pass) override;
   RankStatus after_backward(Module& module, const BackwardPass& pass) override;
   RankStatus all_reduce_status(const RankStatus& own) override;
@@ -65,9 +69,6 @@ class DDPPlugin : public TrainingTypePlugin {
 
  private:
   struct Parts;
-
-  // Gradients are reduced while backward runs, so there is no such moment to override.
-  void reduce_gradients(Module& /*module*/) final {}
 
   DDPOptions options_;
   std::unique_ptr<Parts> parts_;

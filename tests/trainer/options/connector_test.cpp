@@ -5,6 +5,7 @@
 #include <levin/plugins/io/async_checkpoint_io.h>
 #include <levin/plugins/io/torch_checkpoint_io.h>
 #include <levin/plugins/precision/true_precision.h>
+#include <levin/plugins/training_type/data_parallel.h>
 #include <levin/plugins/training_type/ddp.h>
 #include <levin/plugins/training_type/single_device.h>
 #include <levin/trainer/accelerator_connector.h>
@@ -214,6 +215,25 @@ TEST_CASE("Users register their own plugins by name") {
   CHECK(choice_of({.plugins = "mine"}) == "mine on cpu");
   CHECK(plan_of({.plugins = "bucket"}).checkpoint_io == io);
   CHECK_MISCONFIGURED(plan_of({.plugins = "broken"}), Has("returned null"));
+}
+
+TEST_CASE("A training type is checked by its traits, whatever its name") {
+  struct OwnDp : DataParallelPlugin {
+    std::string name() const override { return "own dp"; }
+  };
+  struct Silent : TrainingTypePlugin {
+    std::string name() const override { return "dp"; }
+  };
+  const FakeMachine machine(2);
+  CHECK_MISCONFIGURED(plan_of({.gpus = 2, .plugins = std::make_shared<OwnDp>(), .sync_batchnorm = true}),
+                      Has("replicas of strategy=own dp"));
+  CHECK_NOTHROW(plan_of({.gpus = 2, .num_nodes = 2, .plugins = std::make_shared<Silent>()}));
+
+  const ScopedEntry small(training_type_registry(), "small",
+                          [] { return std::make_shared<DDPPlugin>(DDPOptions{.bucket_cap_mb = 1}); });
+  const Plan plan = plan_of({.find_unused_parameters = true, .strategy = "small"});
+  const DDPOptions& ddp = dynamic_cast<DDPPlugin&>(*plan.training_type).options();
+  CHECK((ddp.find_unused_parameters && ddp.bucket_cap_mb == 1));
 }
 
 TEST_CASE("tpu_cores and ipus need a registered accelerator") {

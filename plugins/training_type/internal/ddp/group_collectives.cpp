@@ -1,3 +1,4 @@
+#include <levin/core/internal/exchange_checks.h>
 #include <levin/core/internal/text.h>
 #include <levin/plugins/io/internal/state_bytes.h>
 #include <levin/plugins/training_type/internal/ddp/group_collectives.h>
@@ -67,6 +68,37 @@ torch::Tensor plain_copy(const torch::Tensor& tensor, torch::Device device, torc
   return torch::empty(tensor.sizes(), torch::dtype(dtype).device(device)).copy_(tensor.detach());
 }
 
+/// The same values, for a transport to read. It copies only if it must.
+torch::Tensor readable(const torch::Tensor& tensor, torch::Device device, torch::Dtype dtype) {
+  return tensor.detach().resolve_conj().resolve_neg().to(device, dtype).contiguous();
+}
+
+/// How a tensor is reduced. Narrow types are widened, lest a sum overflow or lose its low digits.
+struct Reduction {
+  Reduction(std::string_view function, const torch::Tensor& tensor, ReduceOp wanted)
+      : op(wanted), given(tensor.scalar_type()), device(tensor.device()) {
+    if (tensor.is_complex() && picks())
+      misconfigured(function, " cannot take the least or the greatest of complex numbers.");
+  }
+
+  bool picks() const { return op == ReduceOp::min || op == ReduceOp::max; }
+  bool is_whole() const { return c10::isIntegralType(given, /*includeBool=*/true); }
+  torch::Dtype wide() const { return is_whole() ? torch::kLong : c10::promoteTypes(given, torch::kFloat); }
+  ReduceOp wire_op() const { return picks() ? op : ReduceOp::sum; }
+  torch::Tensor result(torch::Tensor reduced, int ranks) const {
+    if (op == ReduceOp::mean) reduced = reduced / ranks;
+    return reduced.to(device, !is_whole() || picks() ? given : reduced.scalar_type());
+  }
+
+  ReduceOp op;
+  torch::Dtype given;
+  torch::Device device;
+};
+
+torch::Tensor as_reals(const torch::Tensor& tensor) {
+  return tensor.is_complex() ? torch::view_as_real(tensor) : tensor;
+}
+
 }  // namespace
 
 GroupCollectives::GroupCollectives(std::shared_ptr<ProcessGroup> group, torch::Device root,
@@ -112,21 +144,35 @@ torch::Tensor GroupCollectives::broadcast(const torch::Tensor& tensor, int sourc
 torch::Tensor GroupCollectives::all_reduce(const torch::Tensor& tensor, ReduceOp op) {
   if (!tensor.defined())
     misconfigured("all_reduce got an undefined tensor. Every rank must give one of the same shape.");
-  if (tensor.is_complex() && (op == ReduceOp::min || op == ReduceOp::max)) {
-    misconfigured("all_reduce cannot take the least or the greatest of complex numbers.");
-  }
-  // Narrow types are widened, lest a sum overflow or lose its low digits.
-  const torch::Dtype given = tensor.scalar_type();
-  const bool is_whole = c10::isIntegralType(given, /*includeBool=*/true);
-  const torch::Dtype wide = is_whole ? torch::kLong : c10::promoteTypes(given, torch::kFloat);
-  torch::Tensor result = plain_copy(tensor, tensor.is_cpu() ? tensor.device() : root_, wide);
-  const torch::Tensor reals = result.is_complex() ? torch::view_as_real(result) : result;
-  Transport& transport = transport_for(result);
-  transport.all_reduce(reals, op == ReduceOp::mean ? ReduceOp::sum : op, reals.scalar_type());
+  const Reduction reduction("all_reduce", tensor, op);
+  const torch::Tensor all = plain_copy(tensor, travel_device(tensor), reduction.wide());
+  const torch::Tensor reals = as_reals(all);
+  Transport& transport = transport_for(all);
+  transport.all_reduce(reals, reduction.wire_op(), reals.scalar_type());
   transport.finish();
-  if (op == ReduceOp::mean) result = result / world_size();
-  const bool keeps_type = !is_whole || op == ReduceOp::min || op == ReduceOp::max;
-  return result.to(tensor.device(), keeps_type ? given : result.scalar_type());
+  return reduction.result(all, world_size());
+}
+
+torch::Tensor GroupCollectives::reduce_scatter(const torch::Tensor& tensor, ReduceOp op) {
+  check_rows("reduce_scatter", tensor, world_size());
+  const Reduction reduction("reduce_scatter", tensor, op);
+  const torch::Tensor all = readable(tensor, travel_device(tensor), reduction.wide());
+  std::vector<int64_t> shape = tensor.sizes().vec();
+  shape.front() /= world_size();
+  const torch::Tensor own = torch::empty(shape, all.options());
+  Transport& transport = transport_for(all);
+  transport.reduce_scatter(as_reals(all), as_reals(own), reduction.wire_op());
+  transport.finish();
+  return reduction.result(own, world_size());
+}
+
+torch::Tensor GroupCollectives::all_gather_into_tensor(const torch::Tensor& tensor) {
+  check_rows("all_gather_into_tensor", tensor);
+  std::vector<int64_t> shape = tensor.sizes().vec();
+  shape.front() *= world_size();
+  return gather_rows(readable(tensor, travel_device(tensor), tensor.scalar_type()).view(-1))
+      .view(shape)
+      .to(tensor.device());
 }
 
 std::vector<torch::Tensor> GroupCollectives::all_gather(const torch::Tensor& tensor) {
@@ -139,7 +185,7 @@ std::vector<torch::Tensor> GroupCollectives::all_gather(const torch::Tensor& ten
   const torch::Device device = on_host ? torch::Device(torch::kCPU) : root_;
   const torch::Tensor padded = torch::zeros({longest}, torch::dtype(torch::kByte).device(device));
   if (tensor.defined()) {
-    const torch::Tensor own = as_bytes(plain_copy(tensor, device, tensor.scalar_type()));
+    const torch::Tensor own = as_bytes(readable(tensor, device, tensor.scalar_type()));
     padded.narrow(0, 0, own.numel()).copy_(own);
   }
   const torch::Tensor rows = gather_rows(padded);

@@ -23,6 +23,8 @@ class GroupCollectives final : public Collectives {
   torch::Tensor broadcast(const torch::Tensor& tensor, int source) override;
   torch::Tensor all_reduce(const torch::Tensor& tensor, ReduceOp op) override;
   std::vector<torch::Tensor> all_gather(const torch::Tensor& tensor) override;
+  torch::Tensor all_gather_into_tensor(const torch::Tensor& tensor) override;
+  torch::Tensor reduce_scatter(const torch::Tensor& tensor, ReduceOp op) override;
   State broadcast_state(const State& state, int source) override;
   std::vector<State> all_gather_state(const State& state) override;
 
@@ -34,6 +36,9 @@ class GroupCollectives final : public Collectives {
 
  private:
   Transport& transport_for(const torch::Tensor& tensor) { return tensor.is_cpu() ? host_ : root_transport(); }
+  torch::Device travel_device(const torch::Tensor& tensor) const {
+    return tensor.is_cpu() ? tensor.device() : root_;
+  }
   /// Every rank's `input`, as rows.
   torch::Tensor gather_rows(const torch::Tensor& input);
 

@@ -52,11 +52,13 @@ StepExchange::StepExchange(const torch::nn::Module& module, const DDPOptions& op
   if (options.broadcast_buffers) buffers_ = distinct_buffers(module).tensors;
 }
 
-void StepExchange::before_backward(bool has_loss, bool reduce, const RankStatus& status) {
+void StepExchange::before_backward(const BackwardPass& pass) {
   for (size_t i = 0; i < pending_.size(); ++i) {
     if (parameters_.tensors[i].requires_grad()) pending_[i] = true;
   }
-  if (!reduce) return;
+  if (!pass.sync) return;
+  pass_ = pass;
+  gradients_due_ = true;
   select(pending_);
   pending_.assign(pending_.size(), false);
   const Selection& selection = selections_.front();
@@ -64,31 +66,37 @@ void StepExchange::before_backward(bool has_loss, bool reduce, const RankStatus&
   // Unless parameters may go unused, a loss promises all gradients, and the statuses can go ahead.
   if (!options_.find_unused_parameters) {
     rows_ = gather_statuses(
-        status, has_loss ? std::vector<uint8_t>(selection.indices.size(), 1) : which_have_gradients(),
-        ranks_);
+        pass.status,
+        pass.has_loss ? std::vector<uint8_t>(selection.indices.size(), 1) : which_have_gradients(), ranks_);
   }
   if (selection.reducer && options_.overlap_with_backward) selection.reducer->follow_backward();
 }
 
-RankStatus StepExchange::after_backward(bool has_loss, const RankStatus& status) {
+void StepExchange::reduce_gradients() {
+  if (!std::exchange(gradients_due_, false)) return;
   const Selection& selection = selections_.front();
   const std::vector<uint8_t> has_gradient = which_have_gradients();
   if (selection.reducer) selection.reducer->flush();
-  if (options_.find_unused_parameters) rows_ = gather_statuses(status, has_gradient, ranks_);
+  if (options_.find_unused_parameters) rows_ = gather_statuses(pass_.status, has_gradient, ranks_);
   // Not before backward, in which an activation checkpoint updates running statistics again.
-  buffer_broadcast_.emplace(buffers_, buffer_source_, ranks_);
+  const PackedBroadcast buffers(buffers_, buffer_source_, ranks_);
   ranks_.root_transport().finish();
   ranks_.host_transport().finish();
 
-  buffer_broadcast_->unpack();
+  buffers.unpack();
   for (size_t i = 0; i < has_gradient.size(); ++i) {
     if (has_gradient[i] != 0) continue;
-    if (has_loss && !options_.find_unused_parameters) refuse_unused(has_gradient);
+    if (pass_.has_loss && !options_.find_unused_parameters) refuse_unused(has_gradient);
     // As in one process, where the optimizer would leave it alone.
     if (!rows_.select(1, static_cast<int64_t>(sizeof(RankStatus) + i)).any().item<bool>())
       parameters_.tensors[selection.indices[i]].mutable_grad().reset();
   }
-  return merge_statuses(rows_, buffer_source_);
+}
+
+RankStatus StepExchange::finish() {
+  if (!std::exchange(gradients_due_, false)) return merge_statuses(rows_, buffer_source_);
+  broadcast_tensors(buffers_, buffer_source_, ranks_);
+  return all_reduce_status(pass_.status);
 }
 
 RankStatus StepExchange::all_reduce_status(const RankStatus& own) {

@@ -4,7 +4,6 @@
 #include <levin/plugins/training_type/internal/ddp/weight_sync.h>
 
 #include <list>
-#include <optional>
 #include <vector>
 
 namespace levin::internal {
@@ -18,9 +17,11 @@ class StepExchange {
  public:
   StepExchange(const torch::nn::Module& module, const DDPOptions& options, GroupCollectives& ranks);
 
-  void before_backward(bool has_loss, bool reduce, const RankStatus& status);
-  /// Only after a `before_backward` with `reduce`.
-  RankStatus after_backward(bool has_loss, const RankStatus& status);
+  void before_backward(const BackwardPass& pass);
+  /// After a pass that syncs. A second call does nothing.
+  void reduce_gradients();
+  /// Ends such a pass, whether or not its gradients were reduced here. Returns the merged statuses.
+  RankStatus finish();
   RankStatus all_reduce_status(const RankStatus& own);
 
  private:
@@ -47,7 +48,10 @@ class StepExchange {
   std::list<Selection> selections_;
   /// Rank zero, until its data runs out and its buffers no longer move.
   int buffer_source_ = 0;
-  std::optional<PackedBroadcast> buffer_broadcast_;
+
+  // Of the pass that is under way.
+  BackwardPass pass_;
+  bool gradients_due_ = false;
   /// For each rank, its status and a flag for each gradient that it has.
   torch::Tensor rows_;
 };

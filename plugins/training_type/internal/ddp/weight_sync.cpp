@@ -62,8 +62,8 @@ void share_weights(const torch::nn::Module& module, GroupCollectives& ranks) {
   describe_tensors(parameters, /*are_parameters=*/true, descriptions);
   describe_tensors(buffers, /*are_parameters=*/false, descriptions);
   check_same_structure(descriptions, ranks);
-  broadcast_from_rank_zero(parameters.tensors, ranks);
-  broadcast_from_rank_zero(buffers.tensors, ranks);
+  broadcast_tensors(parameters.tensors, 0, ranks);
+  broadcast_tensors(buffers.tensors, 0, ranks);
 }
 
 PackedBroadcast::PackedBroadcast(const std::vector<torch::Tensor>& tensors, int source,
@@ -99,11 +99,11 @@ void PackedBroadcast::unpack() const {
   }
 }
 
-void broadcast_from_rank_zero(const std::vector<torch::Tensor>& tensors, GroupCollectives& ranks) {
+void broadcast_tensors(const std::vector<torch::Tensor>& tensors, int source, GroupCollectives& ranks) {
   for (auto begin = tensors.begin(); begin != tensors.end();) {
     auto end = begin;
     for (size_t bytes = 0; end != tensors.end() && bytes < kMostPackedBytes; ++end) bytes += end->nbytes();
-    const PackedBroadcast broadcast({begin, end}, 0, ranks);
+    const PackedBroadcast broadcast({begin, end}, source, ranks);
     ranks.root_transport().finish();
     broadcast.unpack();
     begin = end;

@@ -39,7 +39,7 @@ class PackedBroadcast {
   std::vector<Pack> packs_;
 };
 
-/// The whole of a PackedBroadcast from rank zero, a bounded amount at a time.
-void broadcast_from_rank_zero(const std::vector<torch::Tensor>& tensors, GroupCollectives& ranks);
+/// The whole of a PackedBroadcast, a bounded amount at a time.
+void broadcast_tensors(const std::vector<torch::Tensor>& tensors, int source, GroupCollectives& ranks);
 
 }  // namespace levin::internal

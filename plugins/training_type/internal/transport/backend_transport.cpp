@@ -29,43 +29,69 @@ class BackendTransport final : public Transport {
     std::vector<torch::Tensor> tensors{tensor.to(wire)};
     c10d::AllreduceOptions options;
     options.reduceOp = to_c10d(op);
-    start(tensors.front(), tensor, [&] { return backend_->allreduce(tensors, options); });
+    start(
+        tensor, [&] { return backend_->allreduce(tensors, options); },
+        [tensor, sent = tensors.front()] {
+          if (!tensor.is_same(sent)) tensor.copy_(sent);
+        });
   }
 
   void broadcast(const torch::Tensor& tensor, int source) override {
     std::vector<torch::Tensor> tensors{as_bytes(tensor)};
     c10d::BroadcastOptions options;
     options.rootRank = source;
-    start(tensor, tensor, [&] { return backend_->broadcast(tensors, options); });
+    start(tensor, [&] { return backend_->broadcast(tensors, options); });
   }
 
   void all_gather(const torch::Tensor& input, const torch::Tensor& output) override {
-    std::vector<torch::Tensor> inputs{as_bytes(input)};
-    std::vector<std::vector<torch::Tensor>> outputs{as_bytes(output).chunk(watchdog_.world_size())};
-    start(output, output, [&] { return backend_->allgather(outputs, inputs); });
+    torch::Tensor own = as_bytes(input);
+    torch::Tensor all = as_bytes(output);
+    start(output, [&] { return backend_->_allgather_base(all, own); });
+  }
+
+  void reduce_scatter(const torch::Tensor& input, const torch::Tensor& output, ReduceOp op) override {
+    torch::Tensor all = input.view(-1);
+    torch::Tensor own = output.view(-1);
+    if (!input.is_cpu()) {
+      c10d::ReduceScatterOptions options;
+      options.reduceOp = to_c10d(op);
+      return start(output, [&] { return backend_->_reduce_scatter_base(own, all, options); });
+    }
+    // Gloo's own reduces the whole tensor on every rank, which takes twice the traffic.
+    const torch::Tensor rows = torch::empty({watchdog_.world_size(), own.numel()}, input.options());
+    torch::Tensor sent = as_bytes(input);
+    torch::Tensor received = as_bytes(rows);
+    std::vector<int64_t> equal_parts;
+    start(
+        output, [&] { return backend_->alltoall_base(received, sent, equal_parts, equal_parts); },
+        [own, rows, op]() mutable {
+          own.copy_(rows[0]);
+          for (int64_t rank = 1; rank < rows.size(0); ++rank) reduce_pair(own, own, rows[rank], op);
+        });
   }
 
   void finish() override {
     for (const Exchange& exchange : std::exchange(started_, {})) {
-      if (exchange.result.is_cpu()) wait_on_host(*exchange.work);
+      if (exchange.on_host) wait_on_host(*exchange.work);
       guarded([&] { exchange.work->wait(); });
-      if (!exchange.target.is_same(exchange.result)) exchange.target.copy_(exchange.result);
+      if (exchange.complete) exchange.complete();
     }
   }
 
  private:
   struct Exchange {
     c10::intrusive_ptr<c10d::Work> work;
-    torch::Tensor result;
-    torch::Tensor target;
+    bool on_host;
+    std::function<void()> complete;
   };
 
   template <class Launch>
-  void start(const torch::Tensor& result, const torch::Tensor& target, const Launch& launch) {
+  void start(const torch::Tensor& result, const Launch& launch, std::function<void()> complete = {}) {
     watchdog_.begin_exchange();
     // A host that waits for its GPU cannot keep the time. NCCL's own watchdog then ends the process.
     if (!result.is_cpu()) backend_->setTimeout(watchdog_.timeout() + std::chrono::seconds(30));
-    if (result.numel() > 0) guarded([&] { started_.push_back({launch(), result, target}); });
+    if (result.numel() > 0)
+      guarded([&] { started_.push_back({launch(), result.is_cpu(), std::move(complete)}); });
   }
 
   template <class Call>

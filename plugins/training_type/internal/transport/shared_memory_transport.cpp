@@ -31,6 +31,14 @@ class SharedMemoryTransport final : public Transport {
   void all_gather(const torch::Tensor& input, const torch::Tensor& output) override {
     note({.kind = Kind::gather, .input = input, .output = output, .wire = input.scalar_type()});
   }
+  void reduce_scatter(const torch::Tensor& input, const torch::Tensor& output, ReduceOp op) override {
+    note({.kind = Kind::scatter,
+          .input = input,
+          .output = output,
+          .op = op,
+          .wire = input.scalar_type(),
+          .parts = watchdog_.world_size()});
+  }
 
   void finish() override {
     const std::vector<Exchange> exchanges = std::exchange(noted_, {});
@@ -43,24 +51,24 @@ class SharedMemoryTransport final : public Transport {
     std::vector<Piece> round;
     size_t used = 0;
     for (const Exchange& exchange : exchanges) {
-      const size_t width = c10::elementSize(exchange.wire);
-      for (int64_t begin = 0; begin < exchange.input.numel();) {
-        if (used == SharedSegment::kBoxBytes) {
+      const size_t width = c10::elementSize(exchange.wire) * static_cast<size_t>(exchange.parts);
+      for (int64_t begin = 0; begin < exchange.length();) {
+        if (used + width > SharedSegment::kBoxBytes) {
           run(std::exchange(round, {}), purpose);
           used = 0;
         }
         const auto room = static_cast<int64_t>((SharedSegment::kBoxBytes - used) / width);
-        const Piece& piece =
-            round.emplace_back(Piece{&exchange, begin, std::min(room, exchange.input.numel() - begin), used});
-        begin += piece.count;
-        used += (piece.bytes() + kAlignment - 1) / kAlignment * kAlignment;
+        const int64_t count = std::min(room, exchange.length() - begin);
+        round.push_back({&exchange, begin, count, used});
+        begin += count;
+        used += (static_cast<size_t>(count) * width + kAlignment - 1) / kAlignment * kAlignment;
       }
     }
     run(round, purpose);
   }
 
  private:
-  enum class Kind { reduce, broadcast, gather };
+  enum class Kind { reduce, broadcast, gather, scatter };
   static constexpr size_t kAlignment = 64;
   /// From this size on, three or more ranks each reduce a share, at the cost of a second round.
   static constexpr size_t kBytesWorthSharing = size_t{32} << 10;
@@ -72,7 +80,10 @@ class SharedMemoryTransport final : public Transport {
     ReduceOp op = ReduceOp::sum;
     int source = 0;
     torch::Dtype wire;
+    /// The rows of `input`. A piece holds the same elements of each.
+    int parts = 1;
 
+    int64_t length() const { return input.numel() / parts; }
     uint64_t signature() const {
       return mix_seed({static_cast<uint64_t>(kind), static_cast<uint64_t>(input.numel()),
                        static_cast<uint64_t>(op), static_cast<uint64_t>(source),
@@ -90,10 +101,13 @@ class SharedMemoryTransport final : public Transport {
     size_t bytes() const { return static_cast<size_t>(count) * c10::elementSize(exchange->wire); }
     std::byte* address_in(const torch::Tensor& tensor, int64_t row = 0) const {
       return static_cast<std::byte*>(tensor.data_ptr()) +
-             (row * exchange->input.numel() + begin) * tensor.element_size();
+             (row * exchange->length() + begin) * tensor.element_size();
     }
     torch::Tensor values() const {
-      return torch::from_blob(address_in(exchange->input), {count}, exchange->input.scalar_type());
+      return torch::from_blob(address_in(exchange->output), {count}, exchange->output.scalar_type());
+    }
+    Piece row(int part) const {
+      return {exchange, begin, count, offset + static_cast<size_t>(part) * bytes()};
     }
     torch::Tensor in_box(std::byte* box) const {
       return torch::from_blob(box + offset, {count}, exchange->wire);
@@ -110,7 +124,9 @@ class SharedMemoryTransport final : public Transport {
     segment_->meet(purpose);
     std::vector<Piece> shared;
     for (const Piece& piece : round) {
-      if (piece.exchange->kind != Kind::reduce) {
+      if (piece.exchange->kind == Kind::scatter) {
+        reduce(piece.row(watchdog_.rank()), piece.values());
+      } else if (piece.exchange->kind != Kind::reduce) {
         receive(piece);
       } else if (watchdog_.world_size() > 2 && piece.bytes() >= kBytesWorthSharing) {
         const Piece own = share(shared.emplace_back(piece), watchdog_.rank());
@@ -133,7 +149,9 @@ class SharedMemoryTransport final : public Transport {
     const Exchange& exchange = *piece.exchange;
     if (exchange.kind != Kind::reduce) {
       if (exchange.kind == Kind::broadcast && exchange.source != watchdog_.rank()) return;
-      std::memcpy(segment_->outbox() + piece.offset, piece.address_in(exchange.input), piece.bytes());
+      for (int part = 0; part < exchange.parts; ++part)
+        std::memcpy(segment_->outbox() + piece.row(part).offset, piece.address_in(exchange.input, part),
+                    piece.bytes());
       return;
     }
     torch::Tensor sent = piece.in_box(segment_->outbox());
@@ -161,14 +179,7 @@ class SharedMemoryTransport final : public Transport {
   void reduce(const Piece& piece, torch::Tensor result) const {
     torch::Tensor so_far = piece.in_box(segment_->inbox(0));
     for (int rank = 1; rank < watchdog_.world_size(); ++rank) {
-      const torch::Tensor next = piece.in_box(segment_->inbox(rank));
-      if (piece.exchange->op == ReduceOp::min) {
-        torch::minimum_out(result, so_far, next);
-      } else if (piece.exchange->op == ReduceOp::max) {
-        torch::maximum_out(result, so_far, next);
-      } else {
-        torch::add_out(result, so_far, next);
-      }
+      reduce_pair(result, so_far, piece.in_box(segment_->inbox(rank)), piece.exchange->op);
       so_far = result;
     }
     if (watchdog_.world_size() == 1) result.copy_(so_far);

@@ -19,6 +19,9 @@ class StagedTransport final : public Transport {
   void all_gather(const torch::Tensor& input, const torch::Tensor& output) override {
     host_.all_gather(input.cpu(), stage(output));
   }
+  void reduce_scatter(const torch::Tensor& input, const torch::Tensor& output, ReduceOp op) override {
+    host_.reduce_scatter(input.cpu(), stage(output), op);
+  }
   void finish() override {
     const auto staged = std::exchange(staged_, {});
     host_.finish();

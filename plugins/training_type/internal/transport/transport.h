@@ -18,6 +18,8 @@ class Transport {
   virtual void broadcast(const torch::Tensor& tensor, int source) = 0;
   /// `input` is flat, and `output` has a row for each rank.
   virtual void all_gather(const torch::Tensor& input, const torch::Tensor& output) = 0;
+  /// `input` has a row for each rank, and `output` is this rank's, reduced. `op` is not the mean.
+  virtual void reduce_scatter(const torch::Tensor& input, const torch::Tensor& output, ReduceOp op) = 0;
   /// Ends all started exchanges. Under NCCL only the current stream waits for them, not the host.
   virtual void finish() = 0;
 };
@@ -25,6 +27,18 @@ class Transport {
 /// The memory of a contiguous tensor.
 inline torch::Tensor as_bytes(const torch::Tensor& tensor) {
   return tensor.as_strided({tensor.numel()}, {1}).view(torch::kByte);
+}
+
+/// One step of a reduction. For a mean it adds.
+inline void reduce_pair(torch::Tensor& result, const torch::Tensor& left, const torch::Tensor& right,
+                        ReduceOp op) {
+  if (op == ReduceOp::min) {
+    torch::minimum_out(result, left, right);
+  } else if (op == ReduceOp::max) {
+    torch::maximum_out(result, left, right);
+  } else {
+    torch::add_out(result, left, right);
+  }
 }
 
 }  // namespace levin::internal

@@ -44,6 +44,43 @@ SCENARIO_OF(collectives, all_gather_takes_uneven_shapes) {
   EXPECT(ranks.collectives().all_gather(torch::tensor(ranks.is_last())).back().equal(torch::tensor(true)));
 }
 
+SCENARIO_OF(collectives, reduce_scatter_deals_out_what_all_reduce_gives) {
+  Collectives& group = ranks.collectives();
+  const int64_t size = ranks.size();
+  const auto check = [&](const torch::Tensor& on_host, ReduceOp op) {
+    const torch::Tensor own = on_host.to(ranks.device());
+    const torch::Tensor part = group.reduce_scatter(own, op);
+    const int64_t rows = own.size(0) / size;
+    const torch::Tensor wanted = group.all_reduce(own, op).cpu().narrow(0, ranks.rank() * rows, rows);
+    EXPECT(part.device() == ranks.device() && part.dtype() == wanted.dtype() && part.cpu().equal(wanted));
+    EXPECT(own.cpu().equal(on_host));
+  };
+  const torch::Tensor strided = (torch::arange(6 * size).view({3, 2 * size}).t() * (ranks.rank() - 1));
+  for (const ReduceOp op : {ReduceOp::mean, ReduceOp::sum, ReduceOp::min, ReduceOp::max}) {
+    for (const torch::Dtype dtype : {torch::kShort, torch::kBFloat16, torch::kDouble})
+      check(strided.to(dtype), op);
+  }
+  check(torch::empty({0, 2}), ReduceOp::sum);
+  check(torch::arange(200'001 * size) + ranks.rank(), ReduceOp::sum);
+  EXPECT(group.reduce_scatter(torch::arange(size).to(ranks.device()), ReduceOp::sum).item<int64_t>() ==
+         ranks.rank() * size);
+  if (size == 1) return;
+  EXPECT(has(error_of<MisconfigurationException>([&] { group.reduce_scatter(torch::ones({size + 1})); }),
+             "does not divide"));
+}
+
+SCENARIO_OF(collectives, all_gather_into_tensor_joins_in_the_order_of_ranks) {
+  Collectives& group = ranks.collectives();
+  for (const int64_t rows : {0, 1, 150'001}) {
+    const torch::Tensor all = torch::arange(2 * rows * ranks.size()).view({2, rows * ranks.size()}).t();
+    const torch::Tensor joined =
+        group.all_gather_into_tensor(all.narrow(0, ranks.rank() * rows, rows).to(ranks.device()));
+    EXPECT(joined.device() == ranks.device() && joined.cpu().equal(all));
+  }
+  EXPECT(has(error_of<MisconfigurationException>([&] { group.all_gather_into_tensor(torch::ones({})); }),
+             "scalar"));
+}
+
 SCENARIO_OF(collectives, broadcast_gives_the_sources_shape_and_type) {
   Collectives& group = ranks.collectives();
   const int last = group.world_size() - 1;

@@ -278,5 +278,39 @@ SCENARIO_OF(gradients, a_strategy_of_ones_own_equals_ddp) {
   EXPECT_BELOW(distance(by_own, by_ddp), 1e-6);
 }
 
+/// Clamps each rank's gradients before they are averaged, or takes their greatest in place of that.
+struct RobustDdp : DDPPlugin {
+  RobustDdp(DDPOptions options, bool greatest) : DDPPlugin(std::move(options)), takes_greatest(greatest) {}
+
+  void reduce_gradients(Module& module) override {
+    for (const torch::Tensor& weight : module.parameters()) {
+      weight.mutable_grad() = takes_greatest ? collectives().all_reduce(weight.grad(), ReduceOp::max)
+                                             : weight.grad().clamp_max(1);
+    }
+    if (!takes_greatest) DDPPlugin::reduce_gradients(module);
+  }
+
+  bool takes_greatest;
+};
+
+SCENARIO_OF(gradients, a_subclass_of_ddp_takes_part_in_reducing) {
+  const auto step_with = [&](bool overlap, bool greatest) {
+    TrainerOptions options = ranks.spread(quiet({.max_steps = 2}));
+    options.plugins = std::make_shared<RobustDdp>(
+        DDPOptions{.overlap_with_backward = overlap, .process_group_backend = ranks.backend()}, greatest);
+    std::vector<double> gradients(static_cast<size_t>(2 * ranks.size()), 0);
+    gradients.back() = 12;
+    OneWeight model;
+    Trainer(options).fit(model, numbers(gradients));
+    EXPECT(ranks.agree_on_weights(model));
+    return -model.value();
+  };
+  EXPECT_BELOW(std::abs(step_with(false, false) - 1.0 / static_cast<double>(ranks.size())), 1e-12);
+  EXPECT(step_with(true, false) == 1);
+  EXPECT(step_with(false, true) == 12);
+  EXPECT(has(error_of<MisconfigurationException>([&] { step_with(true, true); }),
+             "overlap_with_backward=false"));
+}
+
 }  // namespace
 }  // namespace levin::testing

@@ -31,6 +31,7 @@ class Ranks {
   torch::Device device() const { return first_.device(); }
   int rank() const { return first_.global_rank(); }
   int64_t size() const { return first_.world_size(); }
+  const std::string& backend() const { return backend_; }
   bool is_last() const { return rank() == size() - 1; }
 
   /// Whether all ranks have the same value, to the bit.
