@@ -1,4 +1,5 @@
 #include <levin/core/context.h>
+#include <levin/core/internal/call_label.h>
 #include <levin/core/internal/log_sink.h>
 #include <levin/core/internal/run_state.h>
 #include <levin/core/internal/text.h>
@@ -186,11 +187,13 @@ void Context::save_checkpoint(const std::filesystem::path& path, const SaveCheck
 
 void Context::save_checkpoints(const std::vector<std::filesystem::path>& paths,
                                const SaveCheckpointOptions& options) {
+  const internal::CallLabel label("save_checkpoint");
   changing("save a checkpoint").save_checkpoints(paths, options.weights_only);
 }
 
 bool Context::saving_failed() const { return run_.saving_failed; }
 void Context::remove_checkpoint(const std::filesystem::path& path) {
+  const internal::CallLabel label("remove_checkpoint");
   changing("remove a checkpoint").remove_checkpoint(path);
 }
 

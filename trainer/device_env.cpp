@@ -1,4 +1,5 @@
 #include <levin/accelerators/accelerator.h>
+#include <levin/core/internal/call_label.h>
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/standard_streams.h>
 #include <levin/core/internal/text.h>
@@ -240,6 +241,7 @@ void DeviceEnv::log_dict(const Metrics& values, std::optional<int64_t> step) {
 }
 
 void DeviceEnv::save(const State& state, const std::filesystem::path& path) const {
+  const internal::CallLabel label("DeviceEnv::save");
   internal::on_rank_zero(collectives(), [&] {
     parts_->loggers.save();
     parts_->plan.checkpoint_io->save_checkpoint(state, path);

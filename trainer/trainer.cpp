@@ -1,4 +1,5 @@
 #include <levin/callbacks/internal/table.h>
+#include <levin/core/internal/call_label.h>
 #include <levin/core/messages.h>
 #include <levin/trainer/internal/run.h>
 #include <levin/trainer/loops/evaluation_loop.h>
@@ -107,6 +108,7 @@ void Trainer::save_checkpoint(Module& module, const std::filesystem::path& path,
     module.context().save_checkpoint(path, options);
     return;
   }
+  const internal::CallLabel label("save_checkpoint");
   internal::Run run(*parts_, module, nullptr, Stage::validate, {});
   run.saver.save({path}, options.weights_only);
   run.saver.wait();

@@ -186,8 +186,7 @@ void DDPPlugin::reduce_gradients(Module& /*module*/) {
 
 RankStatus DDPPlugin::all_reduce_status(const RankStatus& own) {
   if (parts_->exchange) return parts_->exchange->all_reduce_status(own);
-  int first_with_data = 0;
-  return internal::reduce_statuses(own, parts_->ranks.value(), first_with_data);
+  return internal::reduce_statuses(own, parts_->ranks.value()).status;
 }
 
 }  // namespace levin

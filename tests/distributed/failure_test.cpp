@@ -1,6 +1,9 @@
+#include <levin/plugins/training_type/internal/control/watchdog.h>
+
 #include "job.h"
 
 #include <csignal>
+#include <future>
 
 namespace levin::testing {
 namespace {
@@ -78,14 +81,58 @@ TEST_CASE("the rendezvous times out, naming the ranks that are missing") {
                 Has("in vain for rank 0 at 127.0.0.1:" + port));
 }
 
-TEST_CASE("ranks that disagree about the group, or about an exchange, are told so") {
+TEST_CASE("ranks that disagree about the group are told so") {
   const std::string port = free_port();
   Process first("ddp_job", job("none", plain_rank(0, 2, port)));
   Process second("ddp_job", job("none", plain_rank(1, 3, port)));
   for (Process* process : {&first, &second})
     check_failure(process->wait(), Has("expects a group of 3 ranks, but rank 0 one of 2"));
-  check_failure(end_after_mishap(job("stray --num_processes 2")),
-                Has("Ranks 0 and 1 are in different exchanges"));
+}
+
+TEST_CASE("a rank that alone exchanges or saves in a fit is told so at once") {
+  const JobVariables backend{{"BACKEND", GENERATE("default", "gloo")}};
+  check_failure(end_after_mishap(job("stray --num_processes 3", backend)),
+                Has("ranks 0, 2 are in a training step's exchange of gradients; rank 1 is in all_reduce of "
+                    "Float[5] by mean. Every rank must"));
+  check_failure(end_after_mishap(job("save-on-zero --num_processes 2", backend)),
+                Has("rank 0 is in save_checkpoint") && Has("Every rank must") && !Has("finished"));
+}
+
+TEST_CASE("ranks that make different calls get an error that names each, and no result") {
+  const auto end_of = [](const std::string& calls, const char* backend) {
+    ProcessResult result =
+        end_after_mishap(job("calls:" + calls + " --num_processes 3", {{"BACKEND", backend}}));
+    CHECK_THAT(result.output, !Has("finished"));
+    return result;
+  };
+  check_failure(
+      end_of("mean,max,scatter", "gloo"),
+      Has("rank 0 is in all_reduce of Float[6] by mean; rank 1 is in all_reduce of Double[2, 30] by "
+          "max; rank 2 is in reduce_scatter of Float[6] by mean."));
+  check_failure(end_of("gather,gather_state,broadcast_state", "gloo"),
+                Has("rank 0 is in all_gather; rank 1 is in all_gather_state; rank 2 is in broadcast_state "
+                    "from rank 0."));
+  check_failure(end_of("join,barrier,broadcast", "default"),
+                Has("rank 0 is in all_gather_into_tensor of Float[6]; rank 1 is in barrier; rank 2 is in "
+                    "broadcast from rank 1."));
+  check_failure(run_program("ddp_job", job("calls:barrier,nothing --num_processes 2")),
+                Has("Rank 1 has exited") && Has("Rank 0 is in barrier."));
+}
+
+TEST_CASE("a library's call that does not return loses the group at the timeout") {
+  // A Watchdog's threads last as long as the process.
+  static auto* const reason = new std::promise<std::string>;
+  static auto* const watchdog = new internal::Watchdog(
+      0, 2, internal::Socket::listen({.host = "127.0.0.1"}), std::chrono::milliseconds(100),
+      [](const std::string& why) { reason->set_value(why); });
+  std::future<std::string> lost = reason->get_future();
+  {
+    const auto ended_in_time = watchdog->limit_blocking_call();
+  }
+  CHECK(lost.wait_for(std::chrono::milliseconds(700)) == std::future_status::timeout);
+  const auto blocked = watchdog->limit_blocking_call();
+  REQUIRE(lost.wait_for(std::chrono::seconds(30)) == std::future_status::ready);
+  CHECK_THAT(lost.get(), Has("0.1 s in vain for NCCL or Gloo") && Has("distributed_timeout"));
 }
 
 TEST_CASE("a lone skip under sync_batchnorm is an error, not a hang") {

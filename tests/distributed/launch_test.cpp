@@ -121,6 +121,13 @@ TEST_CASE("GPUs are chosen once for a node, and handed to its ranks") {
       Has("Auto select gpus: [1, 2]") && Has("(local 0, node 0, sim:1)") && Has("(local 1, node 0, sim:2)"));
 }
 
+TEST_CASE("gathering predictions takes the memory of the result and of a rank's own part") {
+  const ProcessResult result =
+      run_program("ddp_job", job("predict --num_processes 2", {{"MEBIBYTES", "100"}}));
+  check_success(result, Has("100 predictions"));
+  CHECK(std::stoi(all_matches(result.output, "took (\\d+) MiB").at(0)) < 220);
+}
+
 TEST_CASE("DeviceEnv joins the group that the variables describe, on the device of its local rank") {
   const std::string port = free_port();
   JobVariables first = plain_rank(0, 2, port);

@@ -19,6 +19,10 @@ TEST_CASE("the scenarios hold on CPU ranks, through shared memory and through Gl
   check_suite({"all", backend, "--num_processes", std::to_string(ranks)}, ranks);
 }
 
+TEST_CASE("Gloo gathers over several rounds, with rows that wrap around") {
+  check_suite({"collectives", "gloo", "--num_processes", "5"}, 5);
+}
+
 TEST_CASE("the scenarios hold on simulated GPUs") {
   check_suite({"all", "default", "--accelerator", "sim", "--devices", "3,1"}, 2);
 }

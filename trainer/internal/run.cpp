@@ -1,4 +1,5 @@
 #include <levin/accelerators/accelerator.h>
+#include <levin/core/internal/call_label.h>
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/standard_streams.h>
 #include <levin/core/internal/text.h>
@@ -162,7 +163,10 @@ void Run::begin() {
     data->prepare_data();
     state.module.prepare_data();
   }
-  collectives.barrier();
+  {
+    const CallLabel label("the start of a run");
+    collectives.barrier();
+  }
   if (state.progress.total_batches == 0) {
     training.data_seed =
         static_cast<uint64_t>(collectives.broadcast_state(static_cast<int64_t>(current_seed())).as_int());

@@ -1,3 +1,4 @@
+#include <levin/core/internal/call_label.h>
 #include <levin/core/internal/text.h>
 #include <levin/trainer/loops/predictions.h>
 
@@ -49,6 +50,7 @@ Batch to_batch(const State& state) {
 
 std::vector<Batch> gather_predictions(std::vector<Batch> own, Collectives& collectives) {
   if (collectives.world_size() == 1) return own;
+  const CallLabel label("the gathering of predictions");
   const std::vector<State> ranks = collectives.all_gather_state(to_state(Batch::list(std::move(own))));
   size_t longest = 0;
   for (const State& rank : ranks) longest = std::max(longest, rank.size());

@@ -1,35 +1,65 @@
-#include <levin/plugins/io/internal/pickle_reader.h>
-#include <levin/plugins/io/internal/pickle_writer.h>
 #include <levin/plugins/io/internal/state_bytes.h>
-#include <levin/plugins/io/internal/tensor_bytes.h>
-
-#include <algorithm>
 
 namespace levin::internal {
 
-// The pickle, and then each storage's bytes in the order of their keys.
+// The pickle's size, the pickle, and then each storage's bytes in the order of their keys.
+StateEncoder::StateEncoder(const State& state) : pickled_(write_pickle(state)) {
+  const uint64_t pickle_size = pickled_.bytes.size();
+  pickled_.bytes.insert(0, reinterpret_cast<const char*>(&pickle_size), sizeof(pickle_size));
+  unread_ = pickled_.bytes;
+  size_ = unread_.size();
+  for (const torch::Tensor& tensor : pickled_.tensors)
+    size_ += checked_bytes(tensor.sizes(), tensor.scalar_type());
+}
+
+void StateEncoder::read(std::span<char> piece) {
+  while (!piece.empty() && (!unread_.empty() || next_tensor_ < pickled_.tensors.size())) {
+    if (unread_.empty()) unread_ = tensor_.emplace(pickled_.tensors[next_tensor_++]).view();
+    const size_t count = unread_.copy(piece.data(), piece.size());
+    unread_.remove_prefix(count);
+    piece = piece.subspan(count);
+  }
+}
+
+void StateDecoder::write(std::string_view piece) {
+  while (unwritten_.empty() ? advance() : !piece.empty()) {
+    const size_t count = piece.copy(unwritten_.data(), unwritten_.size());
+    piece.remove_prefix(count);
+    unwritten_ = unwritten_.subspan(count);
+  }
+}
+
+bool StateDecoder::advance() {
+  if (unpickled_) {
+    if (next_storage_ == unpickled_->storages.size()) return false;
+    unwritten_ = allocate_storage(unpickled_->storages.at(std::to_string(next_storage_++)).storage);
+  } else if (pickle_.empty()) {
+    pickle_.resize(pickle_size_);
+    unwritten_ = pickle_;
+  } else {
+    constexpr uint64_t kAny = uint64_t{1} << 60;
+    constexpr FileLimits kLimits = {.instructions = UINT32_MAX / 4,
+                                    .logical_bytes = kAny,
+                                    .tensors = kAny,
+                                    .text_bytes = kAny,
+                                    .values = kAny};
+    ByteCursor input(pickle_, "A message from another rank");
+    unpickled_ = read_pickle(input, kLimits);
+  }
+  return true;
+}
+
 std::string state_to_bytes(const State& state) {
-  Pickled pickled = write_pickle(state);
-  size_t size = pickled.bytes.size();
-  for (const torch::Tensor& tensor : pickled.tensors)
-    size += checked_bytes(tensor.sizes(), tensor.scalar_type());
-  pickled.bytes.reserve(size);
-  for (const torch::Tensor& tensor : pickled.tensors) pickled.bytes += HostBytes(tensor).view();
-  return std::move(pickled.bytes);
+  StateEncoder encoder(state);
+  std::string bytes(encoder.size(), '\0');
+  encoder.read(bytes);
+  return bytes;
 }
 
 State state_from_bytes(std::string_view bytes) {
-  constexpr uint64_t any = uint64_t{1} << 60;
-  constexpr FileLimits limits = {
-      .instructions = UINT32_MAX / 4, .logical_bytes = any, .tensors = any, .text_bytes = any, .values = any};
-  ByteCursor input(bytes, "A message from another rank");
-  Unpickled unpickled = read_pickle(input, limits);
-  for (size_t key = 0; key < unpickled.storages.size(); ++key) {
-    const c10::Storage& storage = unpickled.storages.at(std::to_string(key)).storage;
-    const std::string_view data = input.take(storage.nbytes());
-    std::copy(data.begin(), data.end(), allocate_storage(storage).begin());
-  }
-  return std::move(unpickled.state);
+  StateDecoder decoder;
+  decoder.write(bytes);
+  return decoder.take();
 }
 
 }  // namespace levin::internal

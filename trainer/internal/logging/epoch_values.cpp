@@ -1,4 +1,5 @@
 #include <levin/core/internal/access.h>
+#include <levin/core/internal/call_label.h>
 #include <levin/core/internal/text.h>
 #include <levin/trainer/internal/logging/epoch_values.h>
 
@@ -83,6 +84,7 @@ void EpochValues::merge(const State& other) {
 }
 
 std::vector<EpochValues::Result> EpochValues::reduce(Collectives& collectives) {
+  const CallLabel label("the reduction of logged values");
   EpochValues all;
   for (const State& part : collectives.all_gather_state(state_dict())) all.merge(part);
 

@@ -1,3 +1,4 @@
+#include <levin/core/internal/call_label.h>
 #include <levin/core/internal/text.h>
 #include <levin/plugins/training_type/internal/batch_norm/synced_normalization.h>
 
@@ -35,6 +36,7 @@ BatchMoments moments_over_ranks(const torch::Tensor& input, Collectives& ranks) 
     rows[ranks.global_rank()].copy_(
         torch::stack({mean, variance, torch::full_like(mean, input.numel() / input.size(1))}));
   }
+  const CallLabel label("a layer of sync_batchnorm");
   const std::vector<torch::Tensor> columns = ranks.all_reduce(rows, ReduceOp::sum).unbind(1);
   const torch::Tensor count = columns[2].sum(0);
   const torch::Tensor shares = columns[2] / count.clamp_min(1);
@@ -73,6 +75,7 @@ struct NormalizeOverRanks : torch::autograd::Function<NormalizeOverRanks> {
     torch::Tensor of_input;
     if (context->needs_input_grad(0)) {
       Collectives& ranks = *static_cast<Ranks&>(*context->saved_data["ranks"].toCapsule()).collectives;
+      const CallLabel label("backward through sync_batchnorm");
       const torch::Tensor means = ranks.all_reduce(torch::stack({of_bias, of_weight}), ReduceOp::sum) / count;
       of_input = (gradient - means[0].view(shape)).addcmul_(normalized, means[1].view(shape), -1);
       of_input = of_input.mul_((inverse_deviation * weight).view(shape)).to(input.scalar_type());

@@ -3,6 +3,7 @@
 #include <levin/plugins/training_type/internal/control/watchdog.h>
 
 #include <algorithm>
+#include <thread>
 
 namespace levin::internal {
 namespace {
@@ -12,6 +13,7 @@ using NoticeKind = Notice::Kind;
 /// How far apart ranks may throw, for it to count as one error of them all.
 constexpr std::chrono::seconds kFailurePatience(5);
 constexpr std::chrono::seconds kAnswerPatience(2);
+constexpr std::chrono::milliseconds kWatchInterval(500);
 /// Long enough to ride out a switch that reconfigures.
 constexpr std::chrono::milliseconds kLongestLinkPatience = std::chrono::seconds(30);
 
@@ -40,6 +42,7 @@ Watchdog::Watchdog(int rank, int world_size, Socket socket, std::chrono::millise
                                               std::min(timeout, kLongestLinkPatience),
                                               [this](const Notice& notice) { receive(notice); })) {
   control_->start();
+  std::thread(&Watchdog::watch_blocking_calls, this).detach();
 }
 
 std::string Watchdog::address() const { return control_ ? control_->address() : kLoopbackAddress; }
@@ -52,17 +55,53 @@ void Watchdog::begin_exchange() {
 void Watchdog::keep_waiting(Clock::time_point since) {
   if (eventful_) check();
   if (!control_ || Clock::now() - since < timeout_.load()) return;
-  control_->post({.kind = NoticeKind::asking, .rank = rank_});
+  const std::map<int, Notice> answers = ask_all();
   std::vector<int> missing;
-  {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, kAnswerPatience, [&] { return lost_ || std::ssize(answers_) == world_size_; });
-    // All answers pass through rank zero, so without its own the others' say nothing.
-    for (int rank = 0; rank < (answers_.contains(0) ? world_size_ : 1); ++rank) {
-      if (!answers_.contains(rank) || answers_[rank] < exchanges_) missing.push_back(rank);
-    }
+  // All answers pass through rank zero, so without its own the others' say nothing.
+  for (int rank = 0; rank < (answers.contains(0) ? world_size_ : 1); ++rank) {
+    if (!answers.contains(rank) || answers.at(rank).count < exchanges_) missing.push_back(rank);
   }
   time_out(missing);
+}
+
+void Watchdog::set_call(std::string_view call) {
+  const std::scoped_lock lock(mutex_);
+  call_ = call;
+}
+
+void Watchdog::refuse_different_calls() {
+  std::vector<std::pair<std::string, std::vector<std::string>>> calls;
+  for (const auto& [rank, answer] : ask_all()) {
+    auto same = std::ranges::find(calls, answer.text, [](const auto& call) { return call.first; });
+    if (same == calls.end()) same = calls.insert(same, {answer.text, {}});
+    same->second.push_back(std::to_string(rank));
+  }
+  std::vector<std::string> places;
+  places.reserve(calls.size());
+  for (const auto& [call, ranks] : calls) {
+    const bool one = ranks.size() == 1;
+    places.push_back(str(one ? "rank " : "ranks ", list_names(ranks, 8), one ? " is in " : " are in ", call));
+  }
+  lose_and_throw(
+      str("The ranks made different calls: ", join(places, "; "),
+          calls.size() == 1 ? ", but with different tensors" : "",
+          ". Every rank must make such a call, in the same order and with tensors of one shape and "
+          "type, so none may depend on is_global_zero() or on a rank's own data."));
+}
+
+std::map<int, Notice> Watchdog::ask_all() {
+  control_->post({.kind = NoticeKind::asking, .rank = rank_});
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, kAnswerPatience, [&] { return lost_ || std::ssize(answers_) == world_size_; });
+  return answers_;
+}
+
+void Watchdog::watch_blocking_calls() {
+  while (blocked_since_.load() > Clock::now() - timeout_.load()) std::this_thread::sleep_for(kWatchInterval);
+  lose(str("Rank ", rank_, " waited ", std::chrono::duration<double>(timeout_.load()).count(),
+           " s in vain for NCCL or Gloo to reach the other ranks. Check that the nodes can connect to each "
+           "other on any port, choose the interface with NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME, or raise "
+           "distributed_timeout."));
 }
 
 std::vector<std::string> Watchdog::gather(const std::string& text) {
@@ -138,14 +177,18 @@ void Watchdog::receive(const Notice& notice) {
     return;
   }
   if (notice.kind == NoticeKind::asking) {
-    control_->post({.kind = NoticeKind::answering, .rank = rank_, .count = exchanges_});
+    if (has_answered_.exchange(true)) return;
+    std::unique_lock lock(mutex_);
+    const Notice answer{.kind = NoticeKind::answering, .rank = rank_, .count = exchanges_, .text = call_};
+    lock.unlock();
+    control_->post(answer);
     return;
   }
   std::optional<std::string> reason;
   {
     const std::scoped_lock lock(mutex_);
     if (notice.kind == NoticeKind::answering) {
-      answers_[notice.rank] = notice.count;
+      answers_.insert_or_assign(notice.rank, notice);
     } else if (notice.kind != NoticeKind::closed) {
       record_stop(notice);
       reason = find_conflict();
@@ -188,7 +231,9 @@ std::optional<std::string> Watchdog::find_conflict() const {
     if (culprit == nullptr || culprit->kind == NoticeKind::gathering) culprit = &entry.second;
   }
   if (!conflict) return std::nullopt;
-  return explain_stop(*culprit);
+  const bool made_other_call = culprit->kind == NoticeKind::leaving || culprit->kind == NoticeKind::gathering;
+  if (!made_other_call || culprit->count >= exchanges_) return explain_stop(*culprit);
+  return str(explain_stop(*culprit), " Rank ", rank_, " is in ", call_, ".");
 }
 
 void Watchdog::check() {

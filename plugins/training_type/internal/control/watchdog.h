@@ -2,6 +2,8 @@
 
 #include <levin/plugins/training_type/internal/control/control_plane.h>
 
+#include <c10/util/ScopeExit.h>
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -43,6 +45,17 @@ class Watchdog {
   /// Call now and then while waiting for an exchange. Throws if the group is lost, as it is once the
   /// wait has lasted for the timeout.
   void keep_waiting(Clock::time_point since);
+  /// For a library's call that cannot be interrupted, such as its connecting: if the result lives for
+  /// the timeout, the group is lost, which ends the process.
+  [[nodiscard]] auto limit_blocking_call() {
+    blocked_since_ = Clock::now();
+    return c10::make_scope_exit([this] { blocked_since_ = Clock::time_point::max(); });
+  }
+
+  /// What this rank says if it is asked where it is.
+  void set_call(std::string_view call);
+  /// Loses the group, with a reason that names each rank's call.
+  [[noreturn]] void refuse_different_calls();
 
   /// Every rank's short text. It is slow, and serves to set transports up.
   std::vector<std::string> gather(const std::string& text);
@@ -63,6 +76,9 @@ class Watchdog {
   std::optional<std::vector<std::string>> stop(Notice::Kind kind, const std::string& text,
                                                Clock::duration patience);
   std::vector<std::string> stop_or_throw(Notice::Kind kind, const std::string& text);
+  /// The answers that came in time, by rank.
+  std::map<int, Notice> ask_all();
+  void watch_blocking_calls();
   void receive(const Notice& notice);
   void record_stop(const Notice& notice);
   std::optional<std::string> find_conflict() const;
@@ -76,6 +92,9 @@ class Watchdog {
   std::atomic<std::chrono::milliseconds> timeout_{std::chrono::minutes(30)};
   std::function<void(const std::string&)> on_lost_;
   std::atomic<uint64_t> exchanges_ = 0;
+  std::atomic<Clock::time_point> blocked_since_{Clock::time_point::max()};
+  /// The group is lost after a question, so one answer serves all who ask.
+  std::atomic<bool> has_answered_ = false;
   /// False while `check` would find nothing.
   std::atomic<bool> eventful_ = false;
 
@@ -84,7 +103,8 @@ class Watchdog {
   std::condition_variable changed_;
   std::map<int, Notice> stopped_;
   std::map<int, Notice> left_;
-  std::map<int, uint64_t> answers_;
+  std::map<int, Notice> answers_;
+  std::string call_;
   /// How often all ranks have stopped together, and what they said the last time.
   uint64_t meetings_ = 0;
   std::vector<std::string> texts_;

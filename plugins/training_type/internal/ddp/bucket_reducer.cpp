@@ -6,6 +6,7 @@
 #include <torch/version.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace levin::internal {
 namespace {
@@ -40,8 +41,9 @@ std::vector<std::vector<size_t>> assign_buckets(const std::vector<torch::Tensor>
 
 }  // namespace
 
-/// Marks parameters as ready through hooks of its own. The Reducer's would record their order for a
-/// change of layout, and could not complete a pass that leaves parameters out without a further exchange.
+/// Marks parameters as ready through hooks of its own. The Reducer's would record their order for
+/// new contents of the buckets, and could not complete a pass that leaves parameters out without a further
+/// exchange.
 class BucketReducer::Engine final : public c10d::Reducer {
  public:
   Engine(const std::vector<torch::Tensor>& parameters, std::vector<std::string> names, int64_t bucket_bytes)
@@ -71,6 +73,7 @@ class BucketReducer::Engine final : public c10d::Reducer {
 
   void follow_backward() {
     marked_.assign(params_.size(), false);
+    arrivals_.clear();
     prepare_for_backward({});
     following_ = true;
   }
@@ -90,6 +93,24 @@ class BucketReducer::Engine final : public c10d::Reducer {
     following_ = false;
   }
 
+  std::vector<int64_t> filling_order() const {
+    std::vector<size_t> last_arrival(buckets_.size());
+    for (size_t i = 0; i < arrivals_.size(); ++i)
+      last_arrival[variable_locators_[arrivals_[i]].bucket_index] = i;
+    std::vector<int64_t> order(buckets_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int64_t bucket) { return last_arrival[static_cast<size_t>(bucket)]; });
+    return order;
+  }
+
+  void reorder(std::span<const int64_t> order) {
+    std::vector<std::vector<size_t>> contents;
+    contents.reserve(order.size());
+    for (const int64_t bucket : order)
+      contents.push_back(buckets_.at(static_cast<size_t>(bucket)).variable_indices);
+    initialize_buckets(std::move(contents));
+  }
+
  private:
   void mark(size_t index) {
     const std::scoped_lock lock(mutex_);
@@ -100,6 +121,7 @@ class BucketReducer::Engine final : public c10d::Reducer {
           "ranks. To run several backward passes as one, use a DDPPlugin with overlap_with_backward=false.");
     }
     marked_[index] = true;
+    arrivals_.push_back(index);
     torch::Tensor& gradient = params_[index].mutable_grad();
     if (gradient.defined() && gradient.is_sparse()) gradient = gradient.to_dense();
     mark_variable_ready(index);
@@ -107,6 +129,7 @@ class BucketReducer::Engine final : public c10d::Reducer {
 
   std::vector<std::string> names_;
   std::vector<bool> marked_;
+  std::vector<size_t> arrivals_;
   bool following_ = false;
 };
 
@@ -123,5 +146,13 @@ BucketReducer::~BucketReducer() = default;
 void BucketReducer::follow_backward() { engine_->follow_backward(); }
 
 void BucketReducer::flush() { engine_->flush(); }
+
+std::vector<int64_t> BucketReducer::filling_order() const { return engine_->filling_order(); }
+
+void BucketReducer::reorder(std::span<const int64_t> order) {
+  if (std::ranges::is_sorted(order)) return;
+  const at::AutoDispatchBelowADInplaceOrView untracked;
+  engine_->reorder(order);
+}
 
 }  // namespace levin::internal

@@ -10,6 +10,9 @@
 namespace levin::internal {
 namespace {
 
+/// States travel in pieces of about this size, so that an exchange takes little memory beside its result.
+constexpr int64_t kStatePieceBytes = int64_t{4} << 20;
+
 /// What the other ranks need to know of a tensor, to receive it.
 struct TensorForm {
   /// -1 for an undefined tensor.
@@ -38,15 +41,11 @@ struct TensorForm {
   }
 };
 
-torch::Tensor copy_of_bytes(const void* data, size_t size) {
-  torch::Tensor bytes = torch::empty({static_cast<int64_t>(size)}, torch::kByte);
-  if (size > 0) std::memcpy(bytes.data_ptr(), data, size);
-  return bytes;
-}
-
 torch::Tensor form_as_bytes(const torch::Tensor& tensor) {
   const TensorForm form = TensorForm::of(tensor);
-  return copy_of_bytes(&form, sizeof(form));
+  torch::Tensor bytes = torch::empty({sizeof(form)}, torch::kByte);
+  std::memcpy(bytes.data_ptr(), &form, sizeof(form));
+  return bytes;
 }
 
 TensorForm form_in(const torch::Tensor& bytes) {
@@ -55,13 +54,13 @@ TensorForm form_in(const torch::Tensor& bytes) {
   return form;
 }
 
-torch::Tensor state_as_tensor(const State& state) {
-  const std::string bytes = state_to_bytes(state);
-  return copy_of_bytes(bytes.data(), bytes.size());
+std::span<char> memory_of(const torch::Tensor& bytes) {
+  return {static_cast<char*>(bytes.data_ptr()), bytes.nbytes()};
 }
 
-State state_in(const torch::Tensor& bytes) {
-  return state_from_bytes({static_cast<const char*>(bytes.data_ptr()), bytes.nbytes()});
+std::string_view name_of_op(ReduceOp op) {
+  if (op == ReduceOp::mean || op == ReduceOp::sum) return op == ReduceOp::mean ? "mean" : "sum";
+  return op == ReduceOp::min ? "min" : "max";
 }
 
 torch::Tensor plain_copy(const torch::Tensor& tensor, torch::Device device, torch::Dtype dtype) {
@@ -114,20 +113,39 @@ Transport& GroupCollectives::root_transport() {
   return uses_nccl_ ? group_->nccl_transport(root_) : staged_;
 }
 
+void GroupCollectives::finish(Transport& transport) {
+  transport.finish();
+  // A host that has handed its part to NCCL need not wait for the other hosts.
+  if (&transport == &host_ || !host_.runs_in_background()) finish_on_host();
+}
+
+void GroupCollectives::begin_with(std::string_view function, const torch::Tensor& tensor,
+                                  std::string_view op) {
+  begin(str(function, " of ", tensor.scalar_type(), tensor.sizes(),
+            uses_nccl_ && tensor.is_cpu() ? " on the CPU" : "", op.empty() ? "" : " by ", op));
+}
+
+void GroupCollectives::check_source(std::string_view function, int source) const {
+  if (source < 0 || source >= world_size())
+    misconfigured(function, " got source=", source, ", but the ranks are 0 to ", world_size() - 1, ".");
+}
+
 torch::Tensor GroupCollectives::gather_rows(const torch::Tensor& input) {
   torch::Tensor rows = torch::empty({world_size(), input.numel()}, input.options());
   Transport& transport = transport_for(input);
   transport.all_gather(input, rows);
-  transport.finish();
+  finish(transport);
   return rows;
 }
 
-void GroupCollectives::barrier() { gather_rows(torch::zeros({1}, torch::kByte)); }
+void GroupCollectives::barrier() {
+  begin("barrier");
+  finish_on_host();
+}
 
 torch::Tensor GroupCollectives::broadcast(const torch::Tensor& tensor, int source) {
-  if (source < 0 || source >= world_size()) {
-    misconfigured("broadcast got source=", source, ", but the ranks are 0 to ", world_size() - 1, ".");
-  }
+  check_source("broadcast", source);
+  begin(str("broadcast from rank ", source));
   // Gathered, so that the source too waits for every rank and cannot run ahead of their errors.
   const TensorForm form = form_in(gather_rows(form_as_bytes(tensor))[source]);
   if (!form.defined()) return {};
@@ -137,7 +155,7 @@ torch::Tensor GroupCollectives::broadcast(const torch::Tensor& tensor, int sourc
                                    : torch::empty(form.shape(), torch::dtype(form.type()).device(device));
   Transport& transport = transport_for(result);
   transport.broadcast(result, source);
-  transport.finish();
+  finish(transport);
   return tensor.defined() ? result.to(tensor.device()) : result;
 }
 
@@ -145,29 +163,32 @@ torch::Tensor GroupCollectives::all_reduce(const torch::Tensor& tensor, ReduceOp
   if (!tensor.defined())
     misconfigured("all_reduce got an undefined tensor. Every rank must give one of the same shape.");
   const Reduction reduction("all_reduce", tensor, op);
+  begin_with("all_reduce", tensor, name_of_op(op));
   const torch::Tensor all = plain_copy(tensor, travel_device(tensor), reduction.wide());
   const torch::Tensor reals = as_reals(all);
   Transport& transport = transport_for(all);
   transport.all_reduce(reals, reduction.wire_op(), reals.scalar_type());
-  transport.finish();
+  finish(transport);
   return reduction.result(all, world_size());
 }
 
 torch::Tensor GroupCollectives::reduce_scatter(const torch::Tensor& tensor, ReduceOp op) {
   check_rows("reduce_scatter", tensor, world_size());
   const Reduction reduction("reduce_scatter", tensor, op);
+  begin_with("reduce_scatter", tensor, name_of_op(op));
   const torch::Tensor all = readable(tensor, travel_device(tensor), reduction.wide());
   std::vector<int64_t> shape = tensor.sizes().vec();
   shape.front() /= world_size();
   const torch::Tensor own = torch::empty(shape, all.options());
   Transport& transport = transport_for(all);
   transport.reduce_scatter(as_reals(all), as_reals(own), reduction.wire_op());
-  transport.finish();
+  finish(transport);
   return reduction.result(own, world_size());
 }
 
 torch::Tensor GroupCollectives::all_gather_into_tensor(const torch::Tensor& tensor) {
   check_rows("all_gather_into_tensor", tensor);
+  begin_with("all_gather_into_tensor", tensor);
   std::vector<int64_t> shape = tensor.sizes().vec();
   shape.front() *= world_size();
   return gather_rows(readable(tensor, travel_device(tensor), tensor.scalar_type()).view(-1))
@@ -176,6 +197,7 @@ torch::Tensor GroupCollectives::all_gather_into_tensor(const torch::Tensor& tens
 }
 
 std::vector<torch::Tensor> GroupCollectives::all_gather(const torch::Tensor& tensor) {
+  begin("all_gather");
   std::vector<TensorForm> forms;
   forms.reserve(static_cast<size_t>(world_size()));
   for (const torch::Tensor& row : gather_rows(form_as_bytes(tensor)).unbind()) forms.push_back(form_in(row));
@@ -202,13 +224,41 @@ std::vector<torch::Tensor> GroupCollectives::all_gather(const torch::Tensor& ten
 }
 
 State GroupCollectives::broadcast_state(const State& state, int source) {
-  return state_in(broadcast(source == global_rank() ? state_as_tensor(state) : torch::Tensor(), source));
+  check_source("broadcast_state", source);
+  StateEncoder encoder(source == global_rank() ? state : State());
+  const CallCheck::Notes sizes =
+      begin(str("broadcast_state from rank ", source), static_cast<int64_t>(encoder.size()));
+  finish_on_host();
+  StateDecoder decoder;
+  for (auto left = sizes.of<int64_t>(source); left > 0; left -= kStatePieceBytes) {
+    const torch::Tensor piece = torch::empty({std::min(left, kStatePieceBytes)}, torch::kByte);
+    encoder.read(memory_of(piece));
+    host_.broadcast(piece, source);
+    host_.finish();
+    decoder.write({memory_of(piece).data(), piece.nbytes()});
+  }
+  return decoder.take();
 }
 
 std::vector<State> GroupCollectives::all_gather_state(const State& state) {
+  StateEncoder encoder(state);
+  const CallCheck::Notes sizes = begin("all_gather_state", static_cast<int64_t>(encoder.size()));
+  finish_on_host();
+  int64_t longest = 0;
+  for (int rank = 0; rank < world_size(); ++rank) longest = std::max(longest, sizes.of<int64_t>(rank));
+
+  std::vector<StateDecoder> decoders(static_cast<size_t>(world_size()));
+  const int64_t share = std::max(kStatePieceBytes / world_size(), kStatePieceBytes / 64);
+  for (int64_t left = longest; left > 0; left -= share) {
+    const torch::Tensor piece = torch::zeros({std::min(left, share)}, torch::kByte);
+    encoder.read(memory_of(piece));
+    const torch::Tensor rows = gather_rows(piece);
+    for (size_t rank = 0; rank < decoders.size(); ++rank)
+      decoders[rank].write({memory_of(rows).data() + rank * piece.nbytes(), piece.nbytes()});
+  }
   std::vector<State> states;
-  states.reserve(static_cast<size_t>(world_size()));
-  for (const torch::Tensor& bytes : all_gather(state_as_tensor(state))) states.push_back(state_in(bytes));
+  states.reserve(decoders.size());
+  for (StateDecoder& decoder : decoders) states.push_back(decoder.take());
   return states;
 }
 

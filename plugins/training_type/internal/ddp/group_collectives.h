@@ -34,11 +34,24 @@ class GroupCollectives final : public Collectives {
   /// For tensors on the root device.
   Transport& root_transport();
 
+  /// Precedes every use of a transport. CallCheck says how.
+  template <class Note = char>
+  CallCheck::Notes begin(std::string_view call, const Note& note = {}, uint64_t detail = 0) {
+    return group_->calls().begin(watchdog(), host_, call, note, detail);
+  }
+  /// Ends the exchanges on the host, after which the notes can be read.
+  void finish_on_host() { group_->calls().finish(watchdog(), host_); }
+  /// Ends the exchanges of a call that needs no notes.
+  void finish(Transport& transport);
+
  private:
   Transport& transport_for(const torch::Tensor& tensor) { return tensor.is_cpu() ? host_ : root_transport(); }
   torch::Device travel_device(const torch::Tensor& tensor) const {
     return tensor.is_cpu() ? tensor.device() : root_;
   }
+  /// `begin`, for a call whose tensors must be alike on all ranks.
+  void begin_with(std::string_view function, const torch::Tensor& tensor, std::string_view op = {});
+  void check_source(std::string_view function, int source) const;
   /// Every rank's `input`, as rows.
   torch::Tensor gather_rows(const torch::Tensor& input);
 

@@ -2,7 +2,6 @@
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
-#include <levin/plugins/environments/internal/read_variables.h>
 #include <levin/plugins/training_type/internal/ddp/process_group.h>
 #include <levin/plugins/training_type/internal/launch/job_end.h>
 
@@ -91,8 +90,13 @@ void ProcessGroup::introduce_ranks(const RankInfo& self) {
         "them. Call seed_everything first in main, with one value on every rank.");
   }
 
+  // Rank zero knows its address once all ranks have called, as they have by now.
+  main_address_ = watchdog_->gather(watchdog_->address()).front();
+  // A rank that reached rank zero through loopback shares its host.
+  address_ = is_loopback(watchdog_->address()) ? main_address_ : watchdog_->address();
+
   // Where the launcher does not number the nodes, they count in the order of their first ranks.
-  const std::string host = self.one_host ? "" : host_name() + " " + watchdog_->address();
+  const std::string host = self.one_host ? "" : host_name() + " " + address_;
   const std::vector<std::string> nodes =
       watchdog_->gather(self.node_rank ? std::to_string(*self.node_rank) : "on " + host);
   std::map<std::string, int> numbers;
@@ -113,13 +117,13 @@ Transport& ProcessGroup::host_transport(bool allow_shared_memory) {
     shared_memory_ = one_node ? make_shared_memory_transport(*watchdog_) : nullptr;
   }
   if (allow_shared_memory && *shared_memory_) return **shared_memory_;
-  if (!gloo_) gloo_ = make_backend_transport(make_gloo_backend(setup_for("gloo")), *watchdog_);
+  if (!gloo_) gloo_ = connect("gloo", make_gloo_backend);
   return *gloo_;
 }
 
 Transport& ProcessGroup::nccl_transport(torch::Device device) {
   if (nccl_) return *nccl_;
-  nccl_ = make_backend_transport(make_nccl_backend(setup_for("nccl")), *watchdog_);
+  nccl_ = connect("nccl", make_nccl_backend);
   // CUDA and NCCL register their own exit handlers on first use, and NCCL must be shut down before those.
   nccl_->all_reduce(torch::zeros({1}, device), ReduceOp::sum, torch::kFloat);
   nccl_->finish();
@@ -127,30 +131,32 @@ Transport& ProcessGroup::nccl_transport(torch::Device device) {
   return *nccl_;
 }
 
-BackendSetup ProcessGroup::setup_for(const std::string& backend) {
-  const int rank = watchdog_->rank();
-  if (!store_ && watchdog_->world_size() == 1) {
-    store_ = c10::make_intrusive<c10d::HashStore>();
-    address_ = kLoopbackAddress;
-  } else if (!store_) {
-    const std::string main_address = watchdog_->gather(watchdog_->address()).front();
-    // A rank that reached rank zero through loopback shares its host.
-    address_ = is_loopback(watchdog_->address()) ? main_address : watchdog_->address();
-    c10d::TCPStoreOptions options;
-    options.timeout = kBackendTimeout;
-    options.waitWorkers = false;
-    if (rank == 0) {
-      // Left to itself the store would listen on every interface.
-      Socket listener = Socket::listen({.host = main_address});
-      options.isServer = true;
-      options.port = static_cast<uint16_t>(listener.port());
-      options.masterListenFd = listener.release();
-      store_ = c10::make_intrusive<c10d::TCPStore>(main_address, options);
-    }
-    options.port = static_cast<uint16_t>(std::stoi(watchdog_->gather(std::to_string(options.port)).front()));
-    if (rank != 0) store_ = c10::make_intrusive<c10d::TCPStore>(main_address, options);
+std::unique_ptr<Transport> ProcessGroup::connect(const std::string& name, BackendFactory make_backend) {
+  if (!store_) store_ = open_store();
+  const auto limit = watchdog_->limit_blocking_call();
+  const BackendSetup setup{c10::make_intrusive<c10d::PrefixStore>(name, store_), watchdog_->rank(),
+                           watchdog_->world_size(), address_};
+  return make_backend_transport(make_backend(setup), *watchdog_);
+}
+
+c10::intrusive_ptr<c10d::Store> ProcessGroup::open_store() {
+  if (watchdog_->world_size() == 1) return c10::make_intrusive<c10d::HashStore>();
+  c10::intrusive_ptr<c10d::Store> server;
+  c10d::TCPStoreOptions options;
+  options.timeout = kBackendTimeout;
+  options.waitWorkers = false;
+  if (watchdog_->rank() == 0) {
+    // Left to itself the store would listen on every interface.
+    Socket listener = Socket::listen({.host = main_address_});
+    options.isServer = true;
+    options.port = static_cast<uint16_t>(listener.port());
+    options.masterListenFd = listener.release();
+    server = c10::make_intrusive<c10d::TCPStore>(main_address_, options);
   }
-  return {c10::make_intrusive<c10d::PrefixStore>(backend, store_), rank, watchdog_->world_size(), address_};
+  options.port = static_cast<uint16_t>(std::stoi(watchdog_->gather(std::to_string(options.port)).front()));
+  if (server) return server;
+  const auto limit = watchdog_->limit_blocking_call();
+  return c10::make_intrusive<c10d::TCPStore>(main_address_, options);
 }
 
 }  // namespace levin::internal

@@ -1,8 +1,9 @@
+#include <levin/core/internal/call_label.h>
+#include <levin/core/internal/seeds.h>
 #include <levin/core/internal/text.h>
 #include <levin/plugins/training_type/internal/ddp/step_exchange.h>
 
 #include <algorithm>
-#include <cstring>
 
 namespace levin::internal {
 namespace {
@@ -10,37 +11,37 @@ namespace {
 /// Each holds buckets as large as its parameters.
 constexpr size_t kMostSelections = 4;
 
-/// Starts an exchange on the host, so that reading its rows never waits for a device.
-torch::Tensor gather_statuses(const RankStatus& own, const std::vector<uint8_t>& flags,
-                              GroupCollectives& ranks) {
-  const torch::Tensor row = torch::empty({static_cast<int64_t>(sizeof(own) + flags.size())}, torch::kByte);
-  std::memcpy(row.data_ptr(), &own, sizeof(own));
-  std::ranges::copy(flags, row.data_ptr<uint8_t>() + sizeof(own));
-  torch::Tensor rows = torch::empty({ranks.world_size(), row.numel()}, torch::kByte);
-  ranks.host_transport().all_gather(row, rows);
-  return rows;
-}
+/// It travels on the host, so that reading it never waits for a device.
+struct StatusNote {
+  RankStatus status;
+  bool has_loss = false;
+};
 
-/// Also finds the lowest rank that has batches ahead, or else 0.
-RankStatus merge_statuses(const torch::Tensor& rows, int& first_with_data) {
-  RankStatus merged;
-  first_with_data = 0;
-  for (int rank = 0; rank < rows.size(0); ++rank) {
-    RankStatus status;
-    std::memcpy(&status, rows.const_data_ptr<uint8_t>() + rank * rows.size(1), sizeof(status));
-    if (merged.most_batches == 0 && status.most_batches > 0) first_with_data = rank;
-    if (rank == 0) merged = status;
-    if (rank > 0) merged.merge(status);
+MergedStatuses merge_statuses(const CallCheck::Notes& notes, int world_size) {
+  MergedStatuses merged{notes.of<StatusNote>(0).status};
+  for (int rank = 0; rank < world_size; ++rank) {
+    const auto note = notes.of<StatusNote>(rank);
+    if (merged.status.most_batches == 0 && note.status.most_batches > 0) merged.first_with_data = rank;
+    if (note.has_loss && !merged.first_with_loss) merged.first_with_loss = rank;
+    if (rank > 0) merged.status.merge(note.status);
   }
   return merged;
 }
 
+bool any_rank_set(const torch::Tensor& flags, size_t flag) {
+  const uint8_t* const bytes = flags.const_data_ptr<uint8_t>();
+  for (size_t at = flag / 8; at < flags.nbytes(); at += static_cast<size_t>(flags.size(1))) {
+    if (((bytes[at] >> (flag % 8)) & 1) != 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-RankStatus reduce_statuses(const RankStatus& own, GroupCollectives& ranks, int& first_with_data) {
-  const torch::Tensor rows = gather_statuses(own, {}, ranks);
-  ranks.host_transport().finish();
-  return merge_statuses(rows, first_with_data);
+MergedStatuses reduce_statuses(const RankStatus& own, GroupCollectives& ranks) {
+  const CallCheck::Notes notes = ranks.begin("the loop's own exchange between batches", StatusNote{own});
+  ranks.finish_on_host();
+  return merge_statuses(notes, ranks.world_size());
 }
 
 StepExchange::StepExchange(const torch::nn::Module& module, const DDPOptions& options,
@@ -57,18 +58,16 @@ void StepExchange::before_backward(const BackwardPass& pass) {
     if (parameters_.tensors[i].requires_grad()) pending_[i] = true;
   }
   if (!pass.sync) return;
-  pass_ = pass;
+  has_loss_ = pass.has_loss;
   gradients_due_ = true;
   select(pending_);
   pending_.assign(pending_.size(), false);
   const Selection& selection = selections_.front();
 
-  // Unless parameters may go unused, a loss promises all gradients, and the statuses can go ahead.
-  if (!options_.find_unused_parameters) {
-    rows_ = gather_statuses(
-        pass.status,
-        pass.has_loss ? std::vector<uint8_t>(selection.indices.size(), 1) : which_have_gradients(), ranks_);
-  }
+  size_t buffer_bytes = 0;
+  for (const torch::Tensor& buffer : buffers_) buffer_bytes += buffer.nbytes();
+  statuses_ = ranks_.begin("a training step's exchange of gradients", StatusNote{pass.status, pass.has_loss},
+                           mix_seed({selection.signature, buffer_bytes}));
   if (selection.reducer && options_.overlap_with_backward) selection.reducer->follow_backward();
 }
 
@@ -77,30 +76,64 @@ void StepExchange::reduce_gradients() {
   const Selection& selection = selections_.front();
   const std::vector<uint8_t> has_gradient = which_have_gradients();
   if (selection.reducer) selection.reducer->flush();
-  if (options_.find_unused_parameters) rows_ = gather_statuses(pass_.status, has_gradient, ranks_);
+  torch::Tensor flags = options_.find_unused_parameters ? gather_flags(has_gradient) : torch::Tensor();
   // Not before backward, in which an activation checkpoint updates running statistics again.
   const PackedBroadcast buffers(buffers_, buffer_source_, ranks_);
   ranks_.root_transport().finish();
-  ranks_.host_transport().finish();
-
+  ranks_.finish_on_host();
   buffers.unpack();
+
+  // Unless parameters may go unused, one rank's loss promises all gradients.
+  const std::optional<int> source = merge_statuses(statuses_, ranks_.world_size()).first_with_loss;
+  if (!flags.defined() && !source) {
+    flags = gather_flags(has_gradient);
+    ranks_.finish_on_host();
+  }
   for (size_t i = 0; i < has_gradient.size(); ++i) {
     if (has_gradient[i] != 0) continue;
-    if (pass_.has_loss && !options_.find_unused_parameters) refuse_unused(has_gradient);
+    if (has_loss_ && !options_.find_unused_parameters) refuse_unused(has_gradient);
     // As in one process, where the optimizer would leave it alone.
-    if (!rows_.select(1, static_cast<int64_t>(sizeof(RankStatus) + i)).any().item<bool>())
+    if (flags.defined() && !any_rank_set(flags, i))
       parameters_.tensors[selection.indices[i]].mutable_grad().reset();
   }
+  if (source && selection.reducer && options_.overlap_with_backward && !selection.is_ordered)
+    agree_on_order(*source);
 }
 
 RankStatus StepExchange::finish() {
-  if (!std::exchange(gradients_due_, false)) return merge_statuses(rows_, buffer_source_);
-  broadcast_tensors(buffers_, buffer_source_, ranks_);
-  return all_reduce_status(pass_.status);
+  if (std::exchange(gradients_due_, false)) {
+    broadcast_tensors(buffers_, buffer_source_, ranks_);
+    ranks_.finish_on_host();
+  }
+  const MergedStatuses merged = merge_statuses(statuses_, ranks_.world_size());
+  buffer_source_ = merged.first_with_data;
+  return merged.status;
 }
 
 RankStatus StepExchange::all_reduce_status(const RankStatus& own) {
-  return reduce_statuses(own, ranks_, buffer_source_);
+  const MergedStatuses merged = reduce_statuses(own, ranks_);
+  buffer_source_ = merged.first_with_data;
+  return merged.status;
+}
+
+torch::Tensor StepExchange::gather_flags(const std::vector<uint8_t>& has_gradient) {
+  const torch::Tensor own = torch::zeros({(std::ssize(has_gradient) + 7) / 8}, torch::kByte);
+  auto* const bits = own.data_ptr<uint8_t>();
+  for (size_t i = 0; i < has_gradient.size(); ++i)
+    bits[i / 8] |= static_cast<uint8_t>(has_gradient[i] << (i % 8));
+  torch::Tensor rows = torch::empty({ranks_.world_size(), own.numel()}, torch::kByte);
+  ranks_.host_transport().all_gather(own, rows);
+  return rows;
+}
+
+void StepExchange::agree_on_order(int source) {
+  Selection& selection = selections_.front();
+  selection.is_ordered = true;
+  const std::vector<int64_t> own = selection.reducer->filling_order();
+  if (own.size() == 1) return;
+  const CallLabel label("the ordering of gradients' buckets");
+  const torch::Tensor order = ranks_.broadcast(torch::tensor(own), source);
+  selection.reducer->reorder({order.const_data_ptr<int64_t>(), own.size()});
 }
 
 void StepExchange::select(const std::vector<bool>& members) {
@@ -121,6 +154,7 @@ void StepExchange::select(const std::vector<bool>& members) {
                     "' is on ", parameter.device(), ".");
     }
     selection.indices.push_back(i);
+    selection.signature = mix_seed({selection.signature, i, parameter.nbytes()});
     chosen.names.push_back(parameters_.names[i]);
     chosen.tensors.push_back(parameter);
     if (!parameter.requires_grad()) toggled_off.push_back(parameter);

@@ -4,12 +4,22 @@
 #include <levin/plugins/training_type/internal/ddp/weight_sync.h>
 
 #include <list>
+#include <optional>
 #include <vector>
 
 namespace levin::internal {
 
-/// Merges all ranks' statuses, and finds the lowest rank that has batches ahead.
-RankStatus reduce_statuses(const RankStatus& own, GroupCollectives& ranks, int& first_with_data);
+/// What all ranks have told each other at one point of the loop.
+struct MergedStatuses {
+  RankStatus status;
+  /// The lowest rank that has batches ahead, or else 0.
+  int first_with_data = 0;
+  /// The lowest rank that had a loss in this pass.
+  std::optional<int> first_with_loss = {};
+};
+
+/// By an exchange of its own.
+MergedStatuses reduce_statuses(const RankStatus& own, GroupCollectives& ranks);
 
 /// All that ranks exchange around a backward pass: gradients, buffers and statuses. They are under way
 /// together, and waited for once.
@@ -31,10 +41,17 @@ class StepExchange {
     std::vector<size_t> indices = {};
     /// Null if there are none.
     std::unique_ptr<BucketReducer> reducer = {};
+    uint64_t signature = 0;
+    /// Whether the ranks have agreed on the order of sending its buckets.
+    bool is_ordered = false;
   };
 
   /// Moves the selection of `members` to the front.
   void select(const std::vector<bool>& members);
+  /// Starts an exchange on the host, of one bit for each gradient.
+  torch::Tensor gather_flags(const std::vector<uint8_t>& has_gradient);
+  /// Adopts the order in which the buckets filled on `source`.
+  void agree_on_order(int source);
   std::vector<uint8_t> which_have_gradients() const;
   [[noreturn]] void refuse_unused(const std::vector<uint8_t>& has_gradient) const;
 
@@ -50,10 +67,9 @@ class StepExchange {
   int buffer_source_ = 0;
 
   // Of the pass that is under way.
-  BackwardPass pass_;
+  bool has_loss_ = false;
   bool gradients_due_ = false;
-  /// For each rank, its status and a flag for each gradient that it has.
-  torch::Tensor rows_;
+  CallCheck::Notes statuses_;
 };
 
 }  // namespace levin::internal

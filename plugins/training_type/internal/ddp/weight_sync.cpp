@@ -1,3 +1,4 @@
+#include <levin/core/internal/call_label.h>
 #include <levin/core/internal/text.h>
 #include <levin/plugins/training_type/internal/ddp/weight_sync.h>
 
@@ -33,6 +34,7 @@ void describe_tensors(const NamedTensors& named, bool are_parameters, State& des
 }
 
 void check_same_structure(const State& own, GroupCollectives& ranks) {
+  const CallLabel label("the comparison of modules at the start of a run");
   const State first = ranks.broadcast_state(own, 0);
   const auto [ours, theirs] = std::ranges::mismatch(own.values(), first.values());
   State difference;
@@ -102,9 +104,11 @@ void PackedBroadcast::unpack() const {
 void broadcast_tensors(const std::vector<torch::Tensor>& tensors, int source, GroupCollectives& ranks) {
   for (auto begin = tensors.begin(); begin != tensors.end();) {
     auto end = begin;
-    for (size_t bytes = 0; end != tensors.end() && bytes < kMostPackedBytes; ++end) bytes += end->nbytes();
+    size_t bytes = 0;
+    for (; end != tensors.end() && bytes < kMostPackedBytes; ++end) bytes += end->nbytes();
+    ranks.begin(str("the copying of rank ", source, "'s weights or buffers"), '\0', bytes);
     const PackedBroadcast broadcast({begin, end}, source, ranks);
-    ranks.root_transport().finish();
+    ranks.finish(ranks.root_transport());
     broadcast.unpack();
     begin = end;
   }

@@ -2,6 +2,8 @@
 #include <levin/core/messages.h>
 #include <levin/plugins/training_type/internal/transport/transports.h>
 
+#include <c10/core/thread_pool.h>
+
 #include <future>
 
 namespace levin::internal {
@@ -46,7 +48,13 @@ class BackendTransport final : public Transport {
   void all_gather(const torch::Tensor& input, const torch::Tensor& output) override {
     torch::Tensor own = as_bytes(input);
     torch::Tensor all = as_bytes(output);
-    start(output, [&] { return backend_->_allgather_base(all, own); });
+    if (!input.is_cpu()) return start(output, [&] { return backend_->_allgather_base(all, own); });
+    watchdog_.begin_exchange();
+    if (!gatherer_) gatherer_ = std::make_unique<c10::ThreadPool>(1);
+    const auto gather =
+        std::make_shared<std::packaged_task<void()>>([this, own, all] { gather_by_doubling(own, all); });
+    last_gather_ = gather->get_future();
+    gatherer_->run([gather] { (*gather)(); });
   }
 
   void reduce_scatter(const torch::Tensor& input, const torch::Tensor& output, ReduceOp op) override {
@@ -70,7 +78,13 @@ class BackendTransport final : public Transport {
         });
   }
 
+  bool runs_in_background() const override { return true; }
+
   void finish() override {
+    if (std::future<void> gather = std::move(last_gather_); gather.valid()) {
+      wait_for(gather);
+      guarded([&] { gather.get(); });
+    }
     for (const Exchange& exchange : std::exchange(started_, {})) {
       if (exchange.on_host) wait_on_host(*exchange.work);
       guarded([&] { exchange.work->wait(); });
@@ -90,8 +104,44 @@ class BackendTransport final : public Transport {
     watchdog_.begin_exchange();
     // A host that waits for its GPU cannot keep the time. NCCL's own watchdog then ends the process.
     if (!result.is_cpu()) backend_->setTimeout(watchdog_.timeout() + std::chrono::seconds(30));
+    // NCCL connects within the first call that needs a route.
+    const auto limit = watchdog_.limit_blocking_call();
     if (result.numel() > 0)
-      guarded([&] { started_.push_back({launch(), result.is_cpu(), std::move(complete)}); });
+      guarded([&] { started_.push_back({locked(launch), result.is_cpu(), std::move(complete)}); });
+  }
+
+  /// c10d counts its calls without a lock.
+  template <class Launch>
+  c10::intrusive_ptr<c10d::Work> locked(const Launch& launch) {
+    const std::scoped_lock lock(launching_);
+    return launch();
+  }
+
+  /// Bruck's algorithm: a rank doubles the rows that it has in each round, where Gloo's own ring would
+  /// take a round for each rank. Rows are counted from its own, and wrap around.
+  void gather_by_doubling(const torch::Tensor& own, const torch::Tensor& all) {
+    const int size = watchdog_.world_size();
+    const int rank = watchdog_.rank();
+    const int64_t width = own.numel();
+    if (width == 0) return;
+    auto* const rows = all.data_ptr<uint8_t>();
+    std::memcpy(rows + rank * width, own.const_data_ptr(), own.nbytes());
+    for (int have = 1; have < size; have *= 2) {
+      std::vector<c10::intrusive_ptr<c10d::Work>> transfers;
+      const auto post = [&](auto transfer, int first, int peer) {
+        for (int left = std::min(have, size - have); left > 0; first = 0) {
+          const int count = std::min(left, size - first);
+          std::vector<torch::Tensor> part{
+              torch::from_blob(rows + first * width, {count * width}, torch::kByte)};
+          transfers.push_back(
+              locked([&] { return std::invoke(transfer, *backend_, part, peer, /*tag=*/0); }));
+          left -= count;
+        }
+      };
+      post(&c10d::Backend::recv, (rank + have) % size, (rank + have) % size);
+      post(&c10d::Backend::send, rank, (rank + size - have) % size);
+      for (const auto& transfer : transfers) transfer->wait();
+    }
   }
 
   template <class Call>
@@ -111,6 +161,10 @@ class BackendTransport final : public Transport {
     const auto done = std::make_shared<std::promise<void>>();
     const std::future<void> ready = done->get_future();
     work.getFuture()->addCallback([done](c10::ivalue::Future&) { done->set_value(); }, /*uses_future=*/false);
+    wait_for(ready);
+  }
+
+  void wait_for(const std::future<void>& ready) {
     const auto since = Watchdog::Clock::now();
     while (ready.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready)
       watchdog_.keep_waiting(since);
@@ -119,6 +173,10 @@ class BackendTransport final : public Transport {
   c10::intrusive_ptr<c10d::Backend> backend_;
   Watchdog& watchdog_;
   std::vector<Exchange> started_;
+  std::mutex launching_;
+  /// Runs the gathers on the host one after another, so the last one ends last.
+  std::unique_ptr<c10::ThreadPool> gatherer_;
+  std::future<void> last_gather_;
 };
 
 }  // namespace

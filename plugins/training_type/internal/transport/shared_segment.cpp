@@ -88,11 +88,8 @@ void SharedSegment::meet(uint64_t purpose) {
   ++round_;
   wait_for_all();
   for (int rank = 0; rank < watchdog_.world_size(); ++rank) {
-    if (std::memcmp(inbox(rank) - kLineBytes, &purpose, sizeof(purpose)) == 0) continue;
-    watchdog_.lose_and_throw(
-        str("Ranks ", std::min(rank, watchdog_.rank()), " and ", std::max(rank, watchdog_.rank()),
-            " are in different exchanges. Every rank must make the same calls in the same "
-            "order, with tensors of one type and size."));
+    if (std::memcmp(inbox(rank) - kLineBytes, &purpose, sizeof(purpose)) != 0)
+      watchdog_.refuse_different_calls();
   }
 }
 

@@ -22,6 +22,8 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
+#include <sstream>
 #include <thread>
 
 namespace levin::testing {
@@ -59,6 +61,10 @@ struct Fated : Regressor {
     if (now && rank == 1 && fate == "skip-early") return {};
     const torch::Tensor value = loss({norm(batch[0]), batch[1]});
     return now && rank == 1 && fate == "skip-late" ? torch::Tensor() : value;
+  }
+
+  void on_train_epoch_end() override {
+    if (fate == "save-on-zero" && context().is_global_zero()) context().save_checkpoint("mine.ckpt");
   }
 
   void meet_fate() {
@@ -130,6 +136,63 @@ void keep_own_loop(const TrainerOptions& options) {
   say("rank ", env.global_rank(), " of ", sum, " is on ", env.device(), ".");
 }
 
+void make_call(Collectives& ranks, const std::string& call) {
+  const torch::Tensor six = torch::ones({6});
+  if (call == "barrier") ranks.barrier();
+  if (call == "broadcast") ranks.broadcast(six, 1);
+  if (call == "mean") ranks.all_reduce(six);
+  if (call == "max") ranks.all_reduce(torch::ones({2, 30}, torch::kDouble), ReduceOp::max);
+  if (call == "gather") ranks.all_gather(six);
+  if (call == "join") ranks.all_gather_into_tensor(six);
+  if (call == "scatter") ranks.reduce_scatter(six);
+  if (call == "broadcast_state") ranks.broadcast_state(1);
+  if (call == "gather_state") ranks.all_gather_state(1);
+}
+
+/// `calls` lists one for each rank. All ranks make the first a few times, and then each its own.
+void make_different_calls(const TrainerOptions& options, const std::string& calls) {
+  std::vector<std::string> names;
+  std::istringstream list(calls);
+  for (std::string name; std::getline(list, name, ',');) names.push_back(name);
+  const Trainer trainer(options);
+  for (int repeat = 0; repeat < 3; ++repeat) make_call(trainer.collectives(), names.front());
+  say("rank ", trainer.global_rank(), " is training");
+  make_call(trainer.collectives(), names.at(static_cast<size_t>(trainer.global_rank())));
+  say("rank ", trainer.global_rank(), " finished");
+}
+
+int64_t mebibytes_in_status(const std::string& key) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != key) continue;
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes / 1024;
+}
+
+void predict_much(const TrainerOptions& options) {
+  struct Wide : Module {
+    Batch predict_step(const Batch&, int64_t) override { return torch::ones({1 << 18}); }
+  } model;
+  Trainer trainer(options);
+  trainer.predict(model, regression_data(2));
+  const int64_t before = mebibytes_in_status("VmRSS:");
+  const size_t count = trainer.predict(model, regression_data(std::stoi(variable("MEBIBYTES")))).size();
+  if (trainer.is_global_zero())
+    say(count, " predictions took ", mebibytes_in_status("VmHWM:") - before, " MiB");
+}
+
+/// A barrier is the very exchange that carries a step's statuses.
+void time_barriers(const TrainerOptions& options) {
+  const int repeats = std::stoi(variable("REPEATS"));
+  const Trainer trainer(options);
+  trainer.collectives().barrier();
+  const auto start = std::chrono::steady_clock::now();
+  for (int repeat = 0; repeat < repeats; ++repeat) trainer.collectives().barrier();
+  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+  if (trainer.is_global_zero()) say(taken.count() / repeats, " ms a barrier");
+}
+
 void run_job(int argc, char** argv) {
   if (argc < 2) throw std::invalid_argument("Usage: ddp_job FATE [Trainer flags]");
   const std::string fate = argv[1];
@@ -143,6 +206,9 @@ void run_job(int argc, char** argv) {
   if (options.accelerator == "sim") gpus.emplace();
   // Were the ranks to choose for themselves, they would choose differently.
   if (options.auto_select_gpus) gpus->set_free_memory(variable("RANK").empty() ? 0 : 1, 1 << 20);
+  if (fate.starts_with("calls:")) return make_different_calls(options, fate.substr(6));
+  if (fate == "barriers") return time_barriers(options);
+  if (fate == "predict") return predict_much(options);
   if (fate == "own-loop") return keep_own_loop(options);
   try {
     train(fate, options);

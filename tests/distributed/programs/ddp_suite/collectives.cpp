@@ -92,6 +92,19 @@ SCENARIO_OF(collectives, broadcast_gives_the_sources_shape_and_type) {
   EXPECT(has(error_of<MisconfigurationException>([&] { group.broadcast(sent, 9); }), "source=9"));
 }
 
+SCENARIO_OF(collectives, states_of_uneven_sizes_arrive_whole_in_several_pieces) {
+  const auto of_rank = [](int64_t rank) {
+    const torch::Tensor tied = torch::arange(rank * 600'001);
+    return State::list({std::string(static_cast<size_t>(rank) * 1'500'000, 'x'), tied, torch::empty({0}),
+                        tied, torch::arange(6, torch::kShort).view({2, 3}).t(), rank});
+  };
+  const std::vector<State> all = ranks.collectives().all_gather_state(of_rank(ranks.rank()));
+  for (int64_t rank = 0; rank < ranks.size(); ++rank)
+    EXPECT(all.at(static_cast<size_t>(rank)) == of_rank(rank));
+  const int last = ranks.collectives().world_size() - 1;
+  EXPECT(ranks.collectives().broadcast_state(of_rank(ranks.rank()), last) == of_rank(last));
+}
+
 SCENARIO_OF(collectives, device_env_equals_the_trainer_in_one_process) {
   Regressor spread;
   Regressor whole;
@@ -103,7 +116,7 @@ SCENARIO_OF(collectives, device_env_equals_the_trainer_in_one_process) {
     EXPECT(env.primary() == (ranks.rank() == 0) && env.distributed() == (ranks.size() > 1));
     env.wrap_distributed(spread.hidden, *spread.output);
     torch::optim::SGD optimizer(spread.parameters(), torch::optim::SGDOptions(0.05).momentum(0.9));
-    DataLoader loader = regression_data(48, {.batch_size = 2});
+    DataLoader loader = regression_data(16 * ranks.size(), {.batch_size = 2});
     env.shard(loader);
     bool closes_window = false;
     for (const Batch& batch : loader) {
@@ -118,7 +131,7 @@ SCENARIO_OF(collectives, device_env_equals_the_trainer_in_one_process) {
     EXPECT(has(error_of<CheckpointError>([&] { env.save(1, "own loop.pt/below"); }), "own loop.pt/below"));
   }
   ranks.alone({.gradient_clip_val = 0.2, .max_epochs = 1})
-      .fit(whole, regression_data(48, {.batch_size = 4 * ranks.size()}));
+      .fit(whole, regression_data(16 * ranks.size(), {.batch_size = 4 * ranks.size()}));
   EXPECT_BELOW(distance(spread, whole), 1e-6);
 }
 

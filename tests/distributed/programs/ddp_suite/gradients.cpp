@@ -1,10 +1,13 @@
 #include <levin/core/seed.h>
 #include <levin/core/weights.h>
+#include <levin/data/tensor_dataset.h>
 #include <levin/optim/optimizers.h>
 
 #include "suite.h"
 
 #include <torch/torch.h>
+
+#include <thread>
 
 namespace levin::testing {
 namespace {
@@ -250,6 +253,54 @@ SCENARIO_OF(gradients, a_resumed_run_is_exact) {
   Wide second;
   train(second, 7, "resume.ckpt");
   EXPECT(same_weights(second, unbroken) && !same_weights(first, unbroken));
+}
+
+/// Uses its layers in another order than it registers them.
+struct Reversed : Module {
+  torch::Tensor last = register_parameter("last", torch::linspace(-1, 1, 999));
+  torch::Tensor middle = register_parameter("middle", torch::linspace(1, 2, 999));
+  torch::Tensor first = register_parameter("first", torch::linspace(2, -3, 999));
+  std::function<void()> before_first_gradient = [] {};
+
+  torch::Tensor training_step(const Batch& batch, int64_t) override {
+    const torch::Tensor features = (first * batch[0].sum()).sin();
+    features.register_hook([this](const torch::Tensor&) { before_first_gradient(); });
+    return (features * middle).sum() + (last * batch[0].sum()).sum();
+  }
+  Optimizers configure_optimizers() override { return optim::sgd(parameters(), {.lr = 0.01}); }
+};
+
+SCENARIO_OF(gradients, buckets_leave_as_they_fill_whatever_the_order_of_layers) {
+  // Shared memory sends nothing before backward has ended, and a device's progress cannot be watched.
+  if (ranks.backend() != "gloo" || !ranks.device().is_cpu()) return;
+  Reversed model;
+  model.before_first_gradient = [&] {
+    if (model.context().global_step() == 0) return;
+    // Only the last rank's sample is not 0, so the mean shows that this bucket has been reduced.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+    while (!model.last.grad().allclose(torch::ones({}))) {
+      EXPECT(std::chrono::steady_clock::now() < deadline);
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  };
+  torch::Tensor samples = torch::zeros({2, ranks.size()});
+  samples.select(1, -1).fill_(ranks.size());
+  ranks.trainer({.max_steps = 2}, {.bucket_cap_mb = 1e-3})
+      .fit(model, DataLoader(TensorDataset({samples.flatten()})));
+}
+
+SCENARIO_OF(gradients, the_order_of_buckets_changes_no_bit) {
+  const auto train = [&](Reversed& model, bool overlap) {
+    ranks
+        .trainer({.accumulate_grad_batches = 2, .max_steps = 4},
+                 {.bucket_cap_mb = 5e-3, .overlap_with_backward = overlap})
+        .fit(model, regression_data(48));
+  };
+  Reversed reordered;
+  Reversed as_registered;
+  train(reordered, true);
+  train(as_registered, false);
+  EXPECT(same_weights(reordered, as_registered) && !same_weights(reordered, Reversed()));
 }
 
 /// A strategy from outside the library, which borrows the launch's exchanges.
