@@ -1,4 +1,5 @@
 #include <levin/accelerators/cuda_device_manager.h>
+#include <levin/accelerators/internal/cuda_probe.h>
 #include <levin/accelerators/internal/cuda_runtime.h>
 #include <levin/accelerators/internal/nvml.h>
 #include <levin/accelerators/internal/visible_devices.h>
@@ -24,7 +25,16 @@ std::optional<int64_t> CUDADeviceManager::free_memory(torch::Device device) {
   if (const auto uuid = internal::cuda_device_uuid(device.index())) {
     if (const auto bytes = internal::nvml_free_memory(*uuid)) return bytes;
   }
-  return DeviceManager::free_memory(device);
+  const auto& driver = internal::cuda_driver();
+  return driver ? internal::probe_free_memory(*driver, device.index()) : DeviceManager::free_memory(device);
+}
+
+bool CUDADeviceManager::is_usable(torch::Device device) {
+  // More than LibTorch's allocator takes for its first small tensor.
+  constexpr int64_t kLeastFreeBytes = int64_t{20} << 20;
+  const auto& driver = internal::cuda_driver();
+  if (!driver) return DeviceManager::is_usable(device);
+  return internal::probe_free_memory(*driver, device.index()) >= kLeastFreeBytes;
 }
 
 }  // namespace levin

@@ -13,7 +13,9 @@ class CUDADeviceManager : public DeviceManager {
   torch::DeviceType device_type() const override { return torch::kCUDA; }
   std::string unavailable_reason() const override;
   std::string visible_devices_variable() const override { return "CUDA_VISIBLE_DEVICES"; }
-  /// Asks NVML, which opens no context on the device. Without NVML it asks CUDA, which does.
+  /// Leaves no new context on the device, which may be meant for another rank.
+  bool is_usable(torch::Device device) override;
+  /// Asks NVML, which opens no context on the device. Without NVML it opens one, and closes it again.
   std::optional<int64_t> free_memory(torch::Device device) override;
 };
 

@@ -44,7 +44,7 @@ std::vector<int> pick_multiple_gpus(int count, DeviceManager& manager) {
   std::vector<int> picked;
   std::vector<int> busy;
   for (const int index : by_free_memory(manager, present)) {
-    // Trying a GPU opens a context on it, so none is tried beyond those that are needed.
+    // Trying a GPU takes a context on it, so none is tried beyond those that are needed.
     if (picked.size() == wanted) break;
     (manager.is_usable(manager.device(index)) ? picked : busy).push_back(index);
   }

@@ -28,8 +28,11 @@ bool placed_on_cpu(const Placement& placement) { return placement.accelerator->n
 std::shared_ptr<ClusterEnvironment> choose_cluster_environment(const TrainerOptions& options,
                                                                const GivenPlugins& given) {
   if (given.cluster_environment) return given.cluster_environment;
-  return options.detect_cluster ? detect_cluster_environment(process_variables())
-                                : internal::make_cluster_environment("local", process_variables());
+  EnvironmentVariables variables = process_variables();
+  if (options.detect_cluster) return detect_cluster_environment(variables);
+  // The job may hold many such runs, so none may requeue it.
+  variables.erase("SLURM_JOB_ID");
+  return internal::make_cluster_environment("local", variables);
 }
 
 // Refuses what the training type says that it cannot do.
@@ -167,8 +170,10 @@ Plan internal::make_plan(const TrainerOptions& options) {
 std::string internal::describe_plan(const Plan& plan) {
   const Placement& placement = plan.placement;
   const size_t count = placement.devices.size();
-  std::string devices = placed_on_cpu(placement) && count > 1 ? internal::str("cpu (", count, " processes)")
-                                                              : internal::join(placement.devices);
+  std::string devices = count > 1 && placement.devices[0] == placement.devices[1]
+                            ? internal::str(placed_on_cpu(placement) ? "cpu" : placement.devices[0].str(),
+                                            " (", count, " processes)")
+                            : internal::join(placement.devices);
   if (placement.num_nodes > 1) devices += internal::str(" on each of ", placement.num_nodes, " nodes");
   std::string strategy = plan.training_type->name();
   if (const int ranks = launched_ranks(*placement.cluster_environment); ranks > 1) {

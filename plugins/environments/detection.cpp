@@ -1,7 +1,6 @@
 #include <levin/plugins/environments/detection.h>
 #include <levin/plugins/environments/internal/read_variables.h>
 #include <levin/plugins/environments/internal/stock_environments.h>
-#include <levin/plugins/environments/local_environment.h>
 #include <levin/plugins/environments/mpi_environment.h>
 #include <levin/plugins/environments/plain_environment.h>
 #include <levin/plugins/environments/slurm_environment.h>
@@ -9,17 +8,6 @@
 
 namespace levin {
 namespace {
-
-/// A SLURM job whose script starts the program without `srun`. It can be requeued all the same.
-class BatchScriptEnvironment final : public LocalEnvironment {
- public:
-  explicit BatchScriptEnvironment(const EnvironmentVariables& variables)
-      : LocalEnvironment(variables), job_({}, variables) {}
-  void requeue() override { job_.requeue(); }
-
- private:
-  SLURMEnvironment job_;
-};
 
 std::string_view detect_launcher(const EnvironmentVariables& variables) {
   if (variables.contains(internal::kParentVariable)) return "local";
@@ -33,10 +21,7 @@ std::string_view detect_launcher(const EnvironmentVariables& variables) {
 }  // namespace
 
 std::shared_ptr<ClusterEnvironment> detect_cluster_environment(const EnvironmentVariables& variables) {
-  const std::string_view launcher = detect_launcher(variables);
-  if (launcher == "local" && variables.contains("SLURM_JOB_ID"))
-    return std::make_shared<BatchScriptEnvironment>(variables);
-  return internal::make_cluster_environment(launcher, variables);
+  return internal::make_cluster_environment(detect_launcher(variables), variables);
 }
 
 }  // namespace levin

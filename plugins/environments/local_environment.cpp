@@ -1,5 +1,6 @@
 #include <levin/core/internal/text.h>
 #include <levin/plugins/environments/internal/read_variables.h>
+#include <levin/plugins/environments/internal/requeue.h>
 #include <levin/plugins/environments/local_environment.h>
 
 namespace levin {
@@ -30,5 +31,7 @@ void LocalEnvironment::validate_settings(int /*processes_per_node*/, int num_nod
     internal::misconfigured("NODE_RANK=", *node_rank(), " must be below num_nodes=", num_nodes, ".");
   }
 }
+
+void LocalEnvironment::requeue() { internal::requeue_slurm_job(variables_); }
 
 }  // namespace levin

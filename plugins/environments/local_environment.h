@@ -18,6 +18,8 @@ class LocalEnvironment : public ClusterEnvironment {
   int main_port() const override;
   std::optional<int> node_rank() const override;
   void validate_settings(int processes_per_node, int num_nodes) const override;
+  /// Within a SLURM job, runs `scontrol requeue`.
+  void requeue() override;
 
  private:
   EnvironmentVariables variables_;

@@ -1,5 +1,6 @@
 #include <levin/core/internal/text.h>
 #include <levin/plugins/environments/internal/read_variables.h>
+#include <levin/plugins/environments/internal/requeue.h>
 #include <levin/plugins/environments/mpi_environment.h>
 
 namespace levin {
@@ -42,5 +43,7 @@ std::string MPIEnvironment::job_id() const {
   return internal::text_variable(variables_, {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"})
       .value_or(ClusterEnvironment::job_id());
 }
+
+void MPIEnvironment::requeue() { internal::requeue_slurm_job(variables_); }
 
 }  // namespace levin

@@ -23,6 +23,8 @@ class MPIEnvironment : public ClusterEnvironment {
   std::optional<int> local_world_size() const override;
   std::optional<int> local_rank() const override;
   std::string job_id() const override;
+  /// Within a SLURM job, runs `scontrol requeue`.
+  void requeue() override;
 
  private:
   EnvironmentVariables variables_;

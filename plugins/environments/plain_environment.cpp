@@ -1,5 +1,6 @@
 #include <levin/core/internal/text.h>
 #include <levin/plugins/environments/internal/read_variables.h>
+#include <levin/plugins/environments/internal/requeue.h>
 #include <levin/plugins/environments/plain_environment.h>
 
 namespace levin {
@@ -43,5 +44,7 @@ std::optional<int> PlainEnvironment::local_rank() const {
 std::optional<int> PlainEnvironment::node_rank() const {
   return internal::number_variable(variables_, {"GROUP_RANK", "NODE_RANK"});
 }
+
+void PlainEnvironment::requeue() { internal::requeue_slurm_job(variables_); }
 
 }  // namespace levin

@@ -22,6 +22,8 @@ class PlainEnvironment : public ClusterEnvironment {
   std::optional<int> local_world_size() const override;
   std::optional<int> local_rank() const override;
   std::optional<int> node_rank() const override;
+  /// Within a SLURM job, runs `scontrol requeue`.
+  void requeue() override;
 
  protected:
   const EnvironmentVariables& variables() const { return variables_; }

@@ -1,14 +1,10 @@
 #include <levin/core/internal/text.h>
-#include <levin/core/messages.h>
 #include <levin/plugins/environments/internal/read_variables.h>
+#include <levin/plugins/environments/internal/requeue.h>
 #include <levin/plugins/environments/slurm_environment.h>
 
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <cerrno>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -39,19 +35,6 @@ bool is_typed_into_task(const EnvironmentVariables& variables) {
   }
   std::error_code gone;
   return std::filesystem::read_symlink(process / "fd/0", gone).parent_path() == "/dev/pts";
-}
-
-bool run_scontrol_requeue(std::string job) {
-  std::string program = "scontrol";
-  std::string command = "requeue";
-  const std::array<char*, 4> arguments{program.data(), command.data(), job.data(), nullptr};
-  pid_t process = 0;
-  if (posix_spawnp(&process, program.c_str(), nullptr, nullptr, arguments.data(), environ) != 0) return false;
-  int status = 0;
-  while (waitpid(process, &status, 0) < 0) {
-    if (errno != EINTR) return false;
-  }
-  return WIFEXITED(status) && WEXITSTATUS(status) == 0;
 }
 
 }  // namespace
@@ -150,18 +133,7 @@ std::string SLURMEnvironment::job_id() const {
 }
 
 void SLURMEnvironment::requeue() {
-  if (!options_.auto_requeue) return;
-  const auto array = internal::number_variable(variables_, {"SLURM_ARRAY_JOB_ID"});
-  const std::string job =
-      array ? internal::str(*array, "_",
-                            internal::required_variable(variables_, {"SLURM_ARRAY_TASK_ID"}, "srun"))
-            : internal::str(internal::required_variable(variables_, {"SLURM_JOB_ID"}, "srun"));
-  if (run_scontrol_requeue(job)) {
-    rank_zero_info("Requeued SLURM job " + job + ".");
-  } else {
-    rank_zero_warn("'scontrol requeue " + job +
-                   "' failed. The checkpoint is saved: submit the job again to resume.");
-  }
+  if (options_.auto_requeue) internal::requeue_slurm_job(variables_);
 }
 
 }  // namespace levin

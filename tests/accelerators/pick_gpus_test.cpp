@@ -1,3 +1,4 @@
+#include <levin/accelerators/internal/cuda_probe.h>
 #include <levin/accelerators/pick_gpus.h>
 
 #include "support/checks.h"
@@ -49,6 +50,49 @@ TEST_CASE("a GPU that is full or busy is passed over, and listed if too few rema
   CHECK(pick_multiple_gpus(2, gpus.manager()) == std::vector{1, 3});
   CHECK_MISCONFIGURED(pick_multiple_gpus(3, gpus.manager()), Has("only 2 of the 3") && Has("[0, 2]"));
   CHECK_MISCONFIGURED(pick_multiple_gpus(-1, gpus.manager()), Has("only 2 of the 4"));
+}
+
+TEST_CASE("probing a CUDA device leaves no context on it, and passes over one that is held") {
+  // Device 1 is held by another process, and device 2 fails once it is open.
+  static int contexts = 0;
+  static int pushed = 0;
+  static int current = -1;
+  const internal::CudaDriver driver{.get_device =
+                                        [](int* device, int index) {
+                                          *device = index;
+                                          return 0;
+                                        },
+                                    .retain_context =
+                                        [](void**, int device) {
+                                          if (device == 1) return 46;
+                                          current = device;
+                                          ++contexts;
+                                          return 0;
+                                        },
+                                    .release_context =
+                                        [](int) {
+                                          --contexts;
+                                          return 0;
+                                        },
+                                    .push_context =
+                                        [](void*) {
+                                          ++pushed;
+                                          return 0;
+                                        },
+                                    .pop_context =
+                                        [](void**) {
+                                          --pushed;
+                                          return 0;
+                                        },
+                                    .get_memory =
+                                        [](size_t* free, size_t*) {
+                                          *free = 700;
+                                          return current == 2 ? 999 : 0;
+                                        }};
+  CHECK(internal::probe_free_memory(driver, 0) == 700);
+  CHECK_FALSE(internal::probe_free_memory(driver, 1).has_value());
+  CHECK_FALSE(internal::probe_free_memory(driver, 2).has_value());
+  CHECK((contexts == 0 && pushed == 0));
 }
 
 TEST_CASE("the errors that programs match on have their exact words") {

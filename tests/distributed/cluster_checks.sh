@@ -123,6 +123,19 @@ check_hosts() {
   [[ $codes == "0 0 " ]] || fail "the exit codes are $codes"
   expect_two_ranks_trained first.log second.log
 
+  begin "two hosts, of which the first calls itself localhost"
+  pod() {
+    local main=first rank
+    [[ $2 != 0 ]] || main=localhost
+    for rank in $((2 * $2)) $((2 * $2 + 1)); do
+      MASTER_ADDR=$main WORLD_SIZE=4 RANK=$rank run "$rank.log" ip netns exec "$1" "$job" none &
+    done
+    wait
+  }
+  on_both_hosts pod
+  expect 1.log 'rank 1 of 4 \(local 1, node 0, cpu\) finished'
+  expect 3.log 'rank 3 of 4 \(local 1, node 1, cpu\) finished'
+
   begin "two containers on one host, which cannot share memory"
   container() {
     MASTER_ADDR=localhost WORLD_SIZE=2 RANK=$2 run "$1.log" unshare --pid --fork --mount-proc "$job" none

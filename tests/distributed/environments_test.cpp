@@ -2,6 +2,7 @@
 #include <levin/plugins/environments/internal/stock_environments.h>
 #include <levin/plugins/environments/slurm_environment.h>
 #include <levin/plugins/training_type/ddp.h>
+#include <levin/plugins/training_type/internal/launch/rendezvous.h>
 
 #include "support/checks.h"
 #include "support/environment.h"
@@ -120,6 +121,19 @@ TEST_CASE("several nodes without a launcher need their variables") {
       Has("NODE_RANK=2"));
 }
 
+TEST_CASE("a main address on loopback need not mean that all ranks share the host") {
+  const auto is_one_host = [](EnvironmentVariables variables, int num_nodes = 1) {
+    const auto launcher = detect_cluster_environment(
+        merged({{"WORLD_SIZE", "2"}, {"RANK", "0"}, {"MASTER_PORT", "400"}}, std::move(variables)));
+    return internal::find_rank({*launcher, {torch::kCPU}, 1, num_nodes, std::chrono::seconds(1)}).one_host;
+  };
+  CHECK_FALSE(is_one_host({{"MASTER_ADDR", "localhost"}}));
+  CHECK(is_one_host({{"MASTER_ADDR", "localhost"}, {"LOCAL_WORLD_SIZE", "2"}}));
+  CHECK(is_one_host({{"MASTER_ADDR", "127.0.0.1"}}));
+  CHECK_FALSE(is_one_host({{"MASTER_ADDR", "127.0.0.1"}}, 2));
+  CHECK_FALSE(is_one_host({{"MASTER_ADDR", "127.0.0.1"}, {"NODE_RANK", "0"}}));
+}
+
 TEST_CASE("mpirun needs an address only for several nodes") {
   const EnvironmentVariables mpich{
       {"PMI_SIZE", "4"}, {"PMI_RANK", "3"}, {"MPI_LOCALRANKID", "1"}, {"MPI_LOCALNRANKS", "2"}};
@@ -170,6 +184,15 @@ TEST_CASE("requeueing runs scontrol, with nothing but the job's number") {
   CHECK_MISCONFIGURED(SLURMEnvironment({}, under_srun({{"SLURM_JOB_ID", "1 2"}})).requeue(),
                       Has("SLURM_JOB_ID"));
   CHECK(read_file(folder / "scontrol.calls") == "requeue;1234567;requeue;40_2;requeue;13;");
+
+  std::filesystem::remove(folder / "scontrol.calls");
+  detect_cluster_environment(under_srun(under_torchrun()))->requeue();
+  detect_cluster_environment({{"SLURM_JOB_ID", "2"}, {"OMPI_COMM_WORLD_SIZE", "2"}})->requeue();
+  detect_cluster_environment({{"SLURM_JOB_ID", "3"}, {"WORLD_SIZE", "2"}, {"RANK", "0"}})->requeue();
+  detect_cluster_environment({{"SLURM_JOB_ID", "4"}})->requeue();
+  internal::make_cluster_environment("local", {{"SLURM_JOB_ID", "5"}})->requeue();
+  detect_cluster_environment(under_torchrun())->requeue();
+  CHECK(read_file(folder / "scontrol.calls") == "requeue;1234567;requeue;2;requeue;3;requeue;4;requeue;5;");
 }
 
 TEST_CASE("DDPPlugin refuses options that mean nothing") {

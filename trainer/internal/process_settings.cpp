@@ -1,7 +1,9 @@
 #include <levin/accelerators/internal/host_cache.h>
 #include <levin/accelerators/internal/onednn_matmul.h>
 #include <levin/accelerators/internal/onednn_product.h>
+#include <levin/core/internal/call_label.h>
 #include <levin/core/messages.h>
+#include <levin/plugins/environments/cluster_environment.h>
 #include <levin/trainer/accelerator_connector.h>
 #include <levin/trainer/internal/process_settings.h>
 #include <levin/trainer/trainer_options.h>
@@ -167,7 +169,15 @@ ProcessSettings::ProcessSettings(const TrainerOptions& options, c10::Device root
 int ranks_sharing_cores(const Plan& plan) {
   // srun binds each task to its own. A batch script's cores are all the job's.
   if (plan.is_slurm_managing_tasks && setting_variable("SLURM_CPUS_PER_TASK")) return 1;
-  return std::max(1, plan.training_type->collectives().world_size() / plan.placement.num_nodes);
+  Collectives& ranks = plan.training_type->collectives();
+  const ClusterEnvironment& launcher = *plan.placement.cluster_environment;
+  if (ranks.world_size() == 1 || !launcher.creates_processes_externally())
+    return std::max(1, ranks.world_size() / plan.placement.num_nodes);
+  // Under a launcher, num_nodes need not be set, and nodes may differ in size.
+  if (const std::optional<int> local = launcher.local_world_size()) return std::max(1, *local);
+  const CallLabel label("the start of a run");
+  return static_cast<int>(
+      std::ranges::count(ranks.all_gather_state(ranks.node_rank()), State(ranks.node_rank())));
 }
 
 ProcessSettings::~ProcessSettings() = default;

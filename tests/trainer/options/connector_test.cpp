@@ -9,6 +9,7 @@
 #include <levin/plugins/training_type/ddp.h>
 #include <levin/plugins/training_type/single_device.h>
 #include <levin/trainer/accelerator_connector.h>
+#include <levin/trainer/internal/process_settings.h>
 #include <levin/trainer/registries.h>
 
 #include "fake_machine.h"
@@ -281,6 +282,42 @@ TEST_CASE("Under SLURM the plan follows srun") {
     machine.set("SLURM_NTASKS", "2");
     CHECK_FALSE(plan_of({.gpus = 2}).is_slurm_managing_tasks);
   }
+}
+
+TEST_CASE("A task that sees its own GPU alone takes it, whichever way the options describe the launch") {
+  FakeMachine machine(1);
+  machine.launch_with_srun(2, 2, /*rank=*/1);
+  CHECK_MISCONFIGURED(plan_of({.gpus = 2, .num_nodes = 2}), Has("GPU 1"));
+  machine.set("SLURM_GPUS_PER_TASK", "1");
+  CHECK(choice_of({}) == "ddp on cuda:0");
+  for (const TrainerOptions& options : std::vector<TrainerOptions>{{.num_nodes = 2},
+                                                                   {.gpus = 1, .num_nodes = 2},
+                                                                   {.gpus = -1, .num_nodes = 2},
+                                                                   {.devices = 2, .num_nodes = 2}}) {
+    CHECK_THAT(AcceleratorConnector(options).describe(), Has("cuda:0 (2 processes) on each of 2 nodes"));
+  }
+  CHECK_MISCONFIGURED(plan_of({.gpus = 3, .num_nodes = 2}), Has("gpus=3"));
+}
+
+TEST_CASE("Under a launcher, cores are shared by the ranks of a node") {
+  struct Eight : Collectives {
+    int world_size() const override { return 8; }
+    std::vector<State> all_gather_state(const State&) override { return {0, 0, 0, 1, 1, 1, 1, 1}; }
+  };
+  struct Launched : TrainingTypePlugin {
+    std::string name() const override { return "launched"; }
+    Collectives& collectives() override { return ranks; }
+    Eight ranks;
+  };
+  FakeMachine machine(0);
+  machine.set("WORLD_SIZE", "8");
+  machine.set("RANK", "0");
+  const auto sharing = [] {
+    return internal::ranks_sharing_cores(plan_of({.devices = 1, .plugins = std::make_shared<Launched>()}));
+  };
+  CHECK(sharing() == 3);
+  machine.set("LOCAL_WORLD_SIZE", "2");
+  CHECK(sharing() == 2);
 }
 
 TEST_CASE("Only rank zero warns, before any ranks have met") {

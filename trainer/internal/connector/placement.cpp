@@ -1,5 +1,6 @@
 #include <levin/accelerators/accelerator.h>
 #include <levin/accelerators/device_manager.h>
+#include <levin/accelerators/internal/visible_devices.h>
 #include <levin/accelerators/pick_gpus.h>
 #include <levin/core/internal/text.h>
 #include <levin/parsing/internal/device_selection.h>
@@ -97,6 +98,8 @@ class PlacementChooser {
       if (accelerator.is_gpu()) refuse_missing_gpus(ask.asked, reason);
       misconfigured(ask.asked, ": no ", accelerator.name(), " device is available. ", reason);
     }
+    if (const int ranks = ranks_with_a_device_each(ask.selection))
+      return std::vector<int>(static_cast<size_t>(ranks), 0);
     const auto resolve = [&](const DeviceAsk& any) {
       return resolve_ids(any.selection, present, any.asked, accelerator.is_gpu() ? "GPU" : "device");
     };
@@ -110,6 +113,22 @@ class PlacementChooser {
               : resolve(ask);
     check_num_processes(ids.size(), ask.asked);
     return ids;
+  }
+
+  // `srun --gpus-per-task=1` shows each rank its own GPU alone, as device 0. Options that describe the
+  // whole launch then get an entry for each rank of the node, as on the CPU. Returns 0 otherwise.
+  int ranks_with_a_device_each(const DeviceSelection& asked) const {
+    const ClusterEnvironment& environment = *placement_.cluster_environment;
+    if (launched_ranks(environment) == 1 || !process_per_device_ || device_count() != 1) return 0;
+    const bool hides_devices = visible_devices_value(placement_.accelerator->device_manager()) ||
+                               text_variable(process_variables(), {"SLURM_GPUS_PER_TASK"});
+    const int local = environment.local_world_size().value_or(1);
+    if (!hides_devices || local == 1) return 0;
+    const bool counts_the_node = asked.kind == Selected::count && asked.count == local;
+    const bool means_its_own = asked.kind == Selected::all ||
+                               (asked.kind == Selected::count && asked.count == 1) ||
+                               asked.ids == std::vector{0};
+    return counts_the_node || (means_its_own && placement_.num_nodes > 1) ? local : 0;
   }
 
   // All ranks of a node must end up with one choice, though free memory changes as they start.

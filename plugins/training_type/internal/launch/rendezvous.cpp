@@ -16,7 +16,17 @@ namespace {
 
 constexpr const char* kPortKey = "levin/port";
 
-RankInfo rank_from_launcher(const ClusterEnvironment& environment) {
+/// For a launcher that does not say how many ranks a node has. Some, such as Kubeflow, give node 0
+/// "localhost" as the main address and the other nodes its name.
+bool is_kept_to_one_host(const GroupRequest& request) {
+  const ClusterEnvironment& environment = request.environment;
+  if (!is_loopback(environment.main_address())) return false;
+  if (environment.main_port() == 0) return true;
+  return environment.main_address() != "localhost" && request.num_nodes == 1 && !environment.node_rank();
+}
+
+RankInfo rank_from_launcher(const GroupRequest& request) {
+  const ClusterEnvironment& environment = request.environment;
   if (!environment.world_size() || !environment.global_rank()) {
     misconfigured("The cluster environment '", environment.name(),
                   "' creates its processes externally, so it must override world_size and global_rank.");
@@ -27,7 +37,7 @@ RankInfo rank_from_launcher(const ClusterEnvironment& environment) {
                 .node_rank = environment.node_rank()};
   if (self.world_size == 1) return self;
   const std::optional<int> on_this_node = environment.local_world_size();
-  self.one_host = on_this_node ? on_this_node == self.world_size : is_loopback(environment.main_address());
+  self.one_host = on_this_node ? on_this_node == self.world_size : is_kept_to_one_host(request);
   if (environment.main_port() == 0) {
     self.job_name = environment.name() + "-" + environment.job_id();
   } else if (self.one_host && environment.provides_store()) {
@@ -65,7 +75,7 @@ RankInfo find_rank(const GroupRequest& request) {
   const ClusterEnvironment& environment = request.environment;
   environment.validate_settings(request.processes_per_node, request.num_nodes);
   RankInfo self =
-      environment.creates_processes_externally() ? rank_from_launcher(environment) : rank_among_own(request);
+      environment.creates_processes_externally() ? rank_from_launcher(request) : rank_among_own(request);
   if (self.global_rank < 0 || self.global_rank >= self.world_size) {
     misconfigured("The cluster environment '", environment.name(), "' makes this process rank ",
                   self.global_rank, " of ", self.world_size,
@@ -114,7 +124,10 @@ Socket meet_rank_zero(const GroupRequest& request, const RankInfo& self) {
   throw DistributedError(
       str("Rank ", self.global_rank, " waited ", std::chrono::duration<double>(request.timeout).count(),
           " s in vain for rank 0 at ", endpoint.describe(), ": ", problem,
-          ". Check that it is running and can be reached there, or raise distributed_timeout."));
+          ". Check that it is running and can be reached there, or raise distributed_timeout.",
+          is_loopback(endpoint.host) || self.job_name
+              ? ""
+              : " If its own MASTER_ADDR is 127.0.0.1, it may be listening on loopback alone."));
 }
 
 }  // namespace levin::internal
