@@ -1,5 +1,5 @@
-# Installs the library, its public headers and its CMake package. Nothing installed names a folder of
-# this machine, so the prefix can be moved or packed.
+# Installs the library, its public headers and its CMake package. Nothing installed names the
+# prefix, so it can be moved or packed.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 

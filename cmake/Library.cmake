@@ -63,7 +63,7 @@ function(levin_select_sources out folder)
   set(${out} "${selected}" PARENT_SCOPE)
 endfunction()
 
-add_library(levin STATIC)
+add_library(levin)
 add_library(levin::levin ALIAS levin)
 foreach(folder IN LISTS LEVIN_FOLDERS)
   levin_select_sources(sources ${folder})
@@ -97,6 +97,8 @@ if(yaml IN_LIST levin_features)
   target_link_libraries(levin_headers INTERFACE ${levin_yaml_target})
   target_link_libraries(levin PRIVATE ${levin_yaml_target})
 endif()
+
+include("${CMAKE_CURRENT_LIST_DIR}/Linking.cmake")
 
 # For users: linking this in place of levin::levin also precompiles LibTorch's headers and Levin's.
 add_library(levin_precompiled INTERFACE)

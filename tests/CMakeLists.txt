@@ -45,9 +45,10 @@ foreach(folder IN LISTS folders)
   add_dependencies(tests ${folder}_tests)
 
   # One CTest entry per file: starting a LibTorch program costs more than most test cases.
+  # Hidden cases are left out: they are the parts that a test runs in processes of their own.
   foreach(source IN LISTS sources)
     cmake_path(GET source STEM stem)
-    add_test(NAME ${folder}/${stem} COMMAND ${folder}_tests --filenames-as-tags "[#${stem}]")
+    add_test(NAME ${folder}/${stem} COMMAND ${folder}_tests --filenames-as-tags "[#${stem}]~[.]")
     # Tests run side by side, and OpenMP threads that spin would starve each other.
     set_tests_properties(${folder}/${stem} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_NUM_THREADS=1)
   endforeach()
@@ -67,3 +68,9 @@ add_dependencies(reliability_tests ddp_job)
 
 include(docs/snippets.cmake)
 include(fuzz/fuzzer.cmake)
+
+# `./run package-check` builds these against an installed Levin. They are named here for clang-tidy.
+add_library(package_sources OBJECT EXCLUDE_FROM_ALL
+  package/host.cpp package/plugin.cpp package/wheel/main.cpp "${PROJECT_SOURCE_DIR}/starter/main.cpp")
+levin_add_test_target(package_sources)
+set_target_properties(package_sources PROPERTIES UNITY_BUILD OFF)

@@ -42,7 +42,7 @@ install_with_conda() {
 
 install_with_pip() {
   have python3 || die "found neither micromamba, mamba, conda nor python3. Install one of them."
-  python3 -m venv "$prefix" && "$prefix/bin/python" -m pip install --quiet --requirement "$1"
+  python3 -m venv "$prefix" && "$prefix/bin/python" -m pip install --quiet --no-compile --requirement "$1"
 }
 
 conda_prefix() { ensure_prefix "$root/$1" install_with_conda; }
@@ -123,6 +123,17 @@ use_toolchain() {
   fi
 }
 
+# locked CMD...: commands that run side by side take turns in $build_dir.
+locked() {
+  local lock code=0
+  mkdir -p "$root/build"
+  exec {lock}>"$build_dir.lock"
+  flock "$lock"
+  "$@" {lock}>&- || code=$?
+  exec {lock}>&-
+  return "$code"
+}
+
 # configure [PRESET]: sets $build_dir, and configures it unless this toolchain already has.
 configure() {
   local preset=${1:-${LEVIN_PRESET:-release}} options=()
@@ -131,10 +142,14 @@ configure() {
   # A warning that only another compiler's optimiser raises must not stop someone from training.
   [[ $toolchain == cpu || $preset != release ]] || options+=(-DLEVIN_WERROR=OFF)
   build_dir=$root/build/$toolchain-$preset
+  locked configure_once "$preset" "${options[@]}"
+}
+
+configure_once() {
   [[ $(cat "$build_dir/.toolchain" 2>/dev/null) != "$toolchain_id $root" ]] || return 0
   say "configuring ${build_dir#"$root"/}"
   rm -rf "$build_dir"
-  cmake -S "$root" -B "$build_dir" --preset "$preset" --log-level=WARNING "${options[@]}" >&2
+  cmake -S "$root" -B "$build_dir" --preset "$1" --log-level=WARNING "${@:2}" >&2 || return
   echo "$toolchain_id $root" >"$build_dir/.toolchain"
 }
 
@@ -142,7 +157,7 @@ configure() {
 build() {
   configure
   if [[ $* == *tests* ]] && grep -q '^LEVIN_BUILD_TESTS:.*=OFF' "$build_dir/CMakeCache.txt"; then
-    cmake -S "$root" -B "$build_dir" --log-level=WARNING -DLEVIN_BUILD_TESTS=ON >&2
+    locked cmake -S "$root" -B "$build_dir" --log-level=WARNING -DLEVIN_BUILD_TESTS=ON >&2
   fi
-  cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@" >&2
+  locked cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@" >&2
 }
