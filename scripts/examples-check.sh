@@ -21,11 +21,12 @@ example() {
   attempt "$@" || fail "$1 failed."
 }
 
-# expect FOLDER NAME CONDITION: tests the last value x of a logged name, as in "x > 0.5".
+# expect FOLDER NAME CONDITION: tests the last value x of a logged name, as in "x > 0.5". It must be
+# finite, since awk may read "nan" as 0.
 expect() {
   awk -F, -v name="$2" '{ sub(/\r$/, "") }
     NR == 1 { for (i = 1; i <= NF; i++) if ($i == name) column = i; next }
-    column && $column != "" { x = $column + 0; found = 1 }
+    column && $column != "" { x = $column + 0; found = $column ~ /^-?[0-9]/ }
     END { exit !(found && '"$3"') }' "$1/levin_logs/version_0/metrics.csv" || fail "$2 does not satisfy $3."
 }
 

@@ -13,7 +13,7 @@ TEST_CASE("Each parser keeps its properties on its seeds, and on seeded changes 
   const std::vector<std::string> seeds = target.seeds();
   for (const std::string& seed : seeds) {
     CAPTURE(seed.substr(0, 200));
-    CHECK(target.run(seed) == (target.name != "idx"));
+    CHECK(target.run(seed));
   }
   auto random = repeatable<std::mt19937>(4);
   int refused = 0;
