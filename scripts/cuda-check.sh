@@ -1,11 +1,10 @@
-# Build with GCC against CUDA, NCCL and the oldest LibTorch, and run an example and tests on the CPU
+# Build with GCC against CUDA, NCCL and the oldest LibTorch, and run an example on the CPU: [--tests]
 # shellcheck shell=bash disable=SC2154
 
-[[ $# == 0 ]] || die "usage: ./run cuda-check"
+[[ $# == 0 || $* == --tests ]] || die "usage: ./run cuda-check [--tests]"
 use_toolchain cuda
 export LEVIN_PRESET=dev-unity
-suites=(accelerators distributed optim)
-build example_quickstart gpu_check nvml_check "${suites[@]/%/_tests}"
+build example_quickstart gpu_check gpu_ddp_suite nvml_check
 
 # The same on every machine, whether it has a GPU or not.
 export CUDA_VISIBLE_DEVICES=
@@ -32,5 +31,8 @@ ends_with 0 '^passed' "$build_dir/tests/gpu_check/nvml_check"
 [[ $(nm --demangle --undefined-only "${example[0]}") == *ProcessGroupNCCL* ]] || die "the example was built without NCCL."
 say "the example learns, links NCCL, and refuses a GPU that is not there"
 
+[[ $* == --tests ]] || exit 0
+suites=(accelerators distributed optim released)
+build "${suites[@]/%/_tests}"
 ctest --test-dir "$build_dir" --output-on-failure --no-tests=error --parallel "$(nproc)" \
   --tests-regex "^($(IFS='|' && echo "${suites[*]}"))/"

@@ -1,18 +1,26 @@
-# Run the tests under sanitizers: sanitize asan|tsan [ctest flags]
+# Run the tests under sanitizers: sanitize asan|quick|tsan [ctest flags]
 # shellcheck shell=bash disable=SC2154
 preset=${1:-}
 case $preset in
   asan) targets=(tests) choice=() ;;
+  # The tests of what reads files and text, and those that pass through the whole interface.
+  quick)
+    preset=asan
+    suites=(core data fuzz loggers parsing plugins released)
+    targets=("${suites[@]/%/_tests}")
+    choice=(--tests-regex "^($(IFS='|' && echo "${suites[*]}"))/")
+    ;;
   # The tests of what runs on several threads: loaders, loggers, background saves and dp.
   tsan)
     targets=(data_tests loggers_tests plugins_tests trainer_tests)
     choice=(--tests-regex '^(data|loggers)/|checkpoint_io|replica_set|data_parallel|device_suite')
     ;;
-  *) die "usage: ./run sanitize asan|tsan [ctest flags]" ;;
+  *) die "usage: ./run sanitize asan|quick|tsan [ctest flags]" ;;
 esac
 shift
 use_toolchain cpu
 LEVIN_PRESET=$preset build "${targets[@]}"
+grep -q "__${preset}_init" "$build_dir/tests/data_tests" || die "the tests were built without the sanitizer."
 
 # Reports go to files, since a test that expects its program to fail would hide one.
 reports=$(mktemp -d)

@@ -1,0 +1,9 @@
+# Install the environments that the checks use, ahead of their first use
+# shellcheck shell=bash
+[[ $# == 0 ]] || die "usage: ./run environments"
+conda_prefix environment.yml
+conda_prefix environments/peers.yml
+venv_prefix environments/tensorboard.txt
+venv_prefix environments/wheel.txt
+venv_prefix environments/lint.txt
+conda_prefix environments/cuda.yml

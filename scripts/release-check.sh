@@ -1,0 +1,7 @@
+# Run the slow checks that .ci/run leaves out: whole builds with GCC, and all tests under ASan
+# shellcheck shell=bash disable=SC2154
+[[ $# == 0 ]] || die "usage: ./run release-check"
+"$root/run" package-check wheel released
+"$root/run" cuda-check --tests
+"$root/run" sanitize asan
+say "the slow checks passed"
