@@ -185,7 +185,7 @@ TEST_CASE("0.1.0: State and Metrics") {
   metrics.update({{"b", 3.0}});
   CHECK((metrics.contains("a") && metrics["b"] == 3 && metrics.size() == 2 && !metrics.empty()));
   CHECK((metrics.names()[0] == metrics.begin()->first && metrics.begin() != metrics.end()));
-  CHECK((metrics != levin::Metrics() && !printed(metrics).empty()));
+  CHECK((metrics != levin::Metrics{{"a", 1.0}} && !printed(metrics).empty()));
 }
 
 TEST_CASE("0.1.0: the values of options") {
