@@ -1,8 +1,8 @@
 #include <levin/accelerators/internal/onednn_matmul.h>
 #include <levin/accelerators/internal/onednn_product.h>
+#include <levin/core/internal/dispatch/interception.h>
 
 #include <ATen/Operators.h>
-#include <torch/library.h>
 
 #include <mutex>
 #include <optional>
@@ -12,10 +12,6 @@ namespace {
 
 // Below this many multiplications, the call costs more than oneDNN's kernel saves.
 constexpr double kSmallestProduct = 1 << 17;
-
-// BackendSelect is on every call's way to its kernel, after autograd, and is free for these two.
-constexpr auto kMatmulKey = c10::DispatchKey::BackendSelect;
-constexpr c10::DispatchKeySet kAfterMatmulKey(c10::DispatchKeySet::FULL_AFTER, kMatmulKey);
 
 thread_local int64_t onednn_products = 0;
 
@@ -27,7 +23,7 @@ bool is_dense_matrix(const torch::Tensor& tensor) {
 // Anything else, a mistake in the shapes too, is left to LibTorch.
 torch::Tensor try_onednn(c10::DispatchKeySet keys, const torch::Tensor& left, const torch::Tensor& right,
                          const torch::Tensor& bias) {
-  if ((keys & kAfterMatmulKey).highestPriorityTypeId() != c10::DispatchKey::CPU) return {};
+  if (keys_after(kBelowAutogradKey, keys).highestPriorityTypeId() != c10::DispatchKey::CPU) return {};
   if (!is_dense_matrix(left) || !is_dense_matrix(right) || left.size(1) != right.size(0)) return {};
   if (static_cast<double>(left.numel()) * static_cast<double>(right.size(1)) < kSmallestProduct) return {};
   if (bias.defined() && (bias.dim() != 1 || bias.size(0) != right.size(1) || !bias.is_contiguous() ||
@@ -41,16 +37,17 @@ torch::Tensor try_onednn(c10::DispatchKeySet keys, const torch::Tensor& left, co
 
 torch::Tensor routed_mm(c10::DispatchKeySet keys, const torch::Tensor& left, const torch::Tensor& right) {
   torch::Tensor product = try_onednn(keys, left, right, {});
-  return product.defined() ? product : at::_ops::mm::redispatch(keys & kAfterMatmulKey, left, right);
+  return product.defined() ? product
+                           : at::_ops::mm::redispatch(keys_after(kBelowAutogradKey, keys), left, right);
 }
 
 torch::Tensor routed_addmm(c10::DispatchKeySet keys, const torch::Tensor& bias, const torch::Tensor& left,
                            const torch::Tensor& right, const c10::Scalar& beta, const c10::Scalar& alpha) {
   torch::Tensor product =
       beta.equal(1) && alpha.equal(1) ? try_onednn(keys, left, right, bias) : torch::Tensor();
-  return product.defined()
-             ? product
-             : at::_ops::addmm::redispatch(keys & kAfterMatmulKey, bias, left, right, beta, alpha);
+  return product.defined() ? product
+                           : at::_ops::addmm::redispatch(keys_after(kBelowAutogradKey, keys), bias, left,
+                                                         right, beta, alpha);
 }
 
 std::mutex matmul_mutex;
@@ -62,7 +59,7 @@ std::optional<torch::Library> matmul_kernels;
 OneDnnMatmulScope::OneDnnMatmulScope() {
   const std::scoped_lock lock(matmul_mutex);
   if (matmul_scopes++ > 0 || !built_with_onednn()) return;
-  matmul_kernels.emplace(torch::Library::IMPL, "aten", kMatmulKey, __FILE__, __LINE__);
+  matmul_kernels.emplace(intercept_at(kBelowAutogradKey));
   matmul_kernels->impl("mm", TORCH_FN(routed_mm));
   matmul_kernels->impl("addmm", TORCH_FN(routed_addmm));
 }

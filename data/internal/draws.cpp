@@ -1,18 +1,13 @@
+#include <levin/core/internal/dispatch/interception.h>
 #include <levin/data/internal/draws.h>
 
 #include <ATen/CPUGeneratorImpl.h>
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <utility>
 
 namespace levin::internal {
 namespace {
-
-// LibTorch's default generator is one for all threads and cannot be swapped for one of them. A
-// thread can switch a dispatch key on, though, and this is one that LibTorch leaves to others.
-constexpr auto draw_key = c10::DispatchKey::DeferredInit;
 
 thread_local DrawScope* innermost_draw_scope = nullptr;
 
@@ -38,16 +33,14 @@ void supply_generator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, t
       draws_on_cpu(torch::jit::last(*stack, declared.size()))) {
     generator = innermost_draw_scope->generator();
   }
-  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, draw_key), stack);
+  op.redispatchBoxed(keys_after(kDrawKey, keys), stack);
 }
 
 // Overloads without a generator, such as torch::rand(size), end in one of the operators found here.
 struct DrawKernels {
-  torch::Library fallback{torch::Library::IMPL, "_", draw_key, __FILE__, __LINE__};
-  torch::Library kernels{torch::Library::IMPL, "aten", draw_key, __FILE__, __LINE__};
+  torch::Library kernels = intercept_at(kDrawKey);
 
   DrawKernels() {
-    fallback.fallback(torch::CppFunction::makeFallthrough());
     auto& dispatcher = c10::Dispatcher::singleton();
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       if (!name.name.starts_with("aten::")) continue;
@@ -62,7 +55,7 @@ struct DrawKernels {
 c10::DispatchKey registered_draw_key() {
   // Never destroyed: the workers of a static DataLoader may still be drawing at exit.
   [[maybe_unused]] static const auto* const kernels = new DrawKernels;
-  return draw_key;
+  return kDrawKey;
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
+#include <levin/core/internal/dispatch/interception.h>
 #include <levin/core/messages.h>
 #include <levin/plugins/training_type/internal/batch_norm/sync_batch_norm.h>
 #include <levin/plugins/training_type/internal/batch_norm/synced_normalization.h>
 
-#include <torch/library.h>
 #include <torch/nn/modules/batchnorm.h>
 
 #include <mutex>
@@ -10,9 +10,6 @@
 
 namespace levin::internal {
 namespace {
-
-/// It ranks above autograd and autocast, and LibTorch itself registers nothing for it.
-constexpr c10::DispatchKey kSyncKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 // Not thread-local, since the key reaches autograd's threads and a pointer would not.
 std::mutex live_syncs_mutex;
@@ -41,7 +38,7 @@ struct SyncBatchNorm::Kernels {
   static torch::Tensor batch_norm(const torch::Tensor& input, const Optional& weight, const Optional& bias,
                                   const Optional& running_mean, const Optional& running_var, bool training,
                                   double momentum, double eps, bool cudnn_enabled) {
-    const c10::impl::ExcludeDispatchKeyGuard below(kSyncKey);
+    const c10::impl::ExcludeDispatchKeyGuard below(kSyncBatchNormKey);
     const auto tensor = [](const Optional& optional) { return optional.value_or(torch::Tensor()); };
     if (const SyncBatchNorm* sync =
             training ? owner_of(input, tensor(weight), tensor(running_mean)) : nullptr) {
@@ -56,19 +53,17 @@ struct SyncBatchNorm::Kernels {
   static torch::Tensor instance_norm(const torch::Tensor& input, const Optional& weight, const Optional& bias,
                                      const Optional& running_mean, const Optional& running_var,
                                      bool use_input_stats, double momentum, double eps, bool cudnn_enabled) {
-    const c10::impl::ExcludeDispatchKeyGuard below(kSyncKey);
+    const c10::impl::ExcludeDispatchKeyGuard below(kSyncBatchNormKey);
     return torch::instance_norm(input, weight, bias, running_mean, running_var, use_input_stats, momentum,
                                 eps, cudnn_enabled);
   }
 
   Kernels() {
-    all_others.fallback(torch::CppFunction::makeFallthrough());
     aten.impl("batch_norm", TORCH_FN(batch_norm));
     aten.impl("instance_norm", TORCH_FN(instance_norm));
   }
 
-  torch::Library all_others{torch::Library::IMPL, "_", kSyncKey, __FILE__, __LINE__};
-  torch::Library aten{torch::Library::IMPL, "aten", kSyncKey, __FILE__, __LINE__};
+  torch::Library aten = intercept_at(kSyncBatchNormKey);
 };
 
 SyncBatchNorm::SyncBatchNorm(const torch::nn::Module& module, Collectives& ranks) : ranks_(ranks) {
@@ -128,7 +123,7 @@ void SyncBatchNorm::warn_once(const std::string& what) {
     rank_zero_warn("sync_batchnorm is set, but " + what + ". Statistics there stay local to each rank.");
 }
 
-SyncBatchNorm::Scope::Scope(SyncBatchNorm& sync) : key_(kSyncKey) {
+SyncBatchNorm::Scope::Scope(SyncBatchNorm& sync) : key_(kSyncBatchNormKey) {
   for (Layer& layer : sync.layers_) layer.version = version_of(layer.batches_tracked);
 }
 

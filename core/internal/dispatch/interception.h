@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+// Where Levin steps into LibTorch's dispatcher. Few keys are free, so all that it uses are named here.
+namespace levin::internal {
+
+/// On in every thread, below autograd: random draws, and `onednn_matmul`.
+constexpr auto kBelowAutogradKey = c10::DispatchKey::BackendSelect;
+// These are on only in a thread that includes them, and in the backward passes that it starts. They rank
+// above autograd and autocast, and LibTorch registers nothing for them.
+constexpr auto kDrawKey = c10::DispatchKey::DeferredInit;
+constexpr auto kSyncBatchNormKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+
+/// The keys with which a kernel of `key` hands its call on.
+constexpr c10::DispatchKeySet keys_after(c10::DispatchKey key, c10::DispatchKeySet keys) {
+  return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, key);
+}
+
+/// Takes kernels of aten's operators for one of these keys, and holds them while it lives. All other
+/// operators pass by, for good.
+inline torch::Library intercept_at(c10::DispatchKey key) {
+  using torch::Library;
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(key))
+    (new Library(Library::IMPL, "_", key, __FILE__, __LINE__))
+        ->fallback(torch::CppFunction::makeFallthrough());
+  return {Library::IMPL, "aten", key, __FILE__, __LINE__};
+}
+
+}  // namespace levin::internal
