@@ -55,19 +55,4 @@ programs=$build_dir/tests/gpu_check
 [[ -d $programs ]] || die "the LibTorch in $toolchain_id lacks CUDA or its headers, so there is nothing to check."
 cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target gpu_check gpu_ddp_suite >&2
 
-failed=0
-"$programs/gpu_check" || failed=$?
-[[ $failed != "$no_gpu" ]] || exit $no_gpu
-
-work=$(mktemp -d)
-trap 'rm -rf "$work" "$work.log"' EXIT
-echo
-# A single GPU runs NCCL with one rank.
-if (cd "$work" && timeout 900 "$programs/gpu_ddp_suite" all default --strategy ddp --gpus -1) >"$work.log" 2>&1; then
-  echo "ddp over NCCL: $(grep '^passed' "$work.log")"
-else
-  failed=1
-  echo "ddp over NCCL: FAILED"
-  tail -20 "$work.log"
-fi
-exit $failed
+"$programs/gpu_check" "$programs/gpu_ddp_suite"

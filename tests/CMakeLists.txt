@@ -65,6 +65,7 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 add_dependencies(reliability_tests ddp_job)
+add_dependencies(trainer_tests ddp_suite)
 
 include(docs/snippets.cmake)
 include(fuzz/fuzzer.cmake)

@@ -63,6 +63,16 @@ TEST_CASE("the simulated device notices races between streams") {
   CHECK_THAT(gpus.activity().hazards[1], Has("record_stream"));
 }
 
+TEST_CASE("an index out of range loses a simulated device, some calls later and for good") {
+  const SimulatedGpus gpus;
+  const torch::Tensor x = torch::ones({3}, gpus.device(1));
+  torch::Tensor picked;
+  CHECK_NOTHROW(picked = x.index_select(0, torch::full({2}, 3, x.options().dtype(torch::kLong))));
+  CHECK_ERROR(picked.cpu(), c10::AcceleratorError, Has("device-side assert"));
+  CHECK_THROWS_AS(x + 1, c10::AcceleratorError);
+  CHECK(torch::ones({}, gpus.device(0)).item<float>() == 1);
+}
+
 TEST_CASE("each simulated device draws from its own generator") {
   SimulatedGpus gpus;
   const torch::Tensor host_state = at::globalContext().defaultGenerator(torch::kCPU).get_state();

@@ -2,7 +2,8 @@
 set(tests_dir "${PROJECT_SOURCE_DIR}/tests")
 
 file(GLOB suite CONFIGURE_DEPENDS "${tests_dir}/support/device_suite/*.cpp")
-levin_add_program(gpu_check main.cpp ${suite} "${tests_dir}/support/temp_dir.cpp")
+levin_add_program(gpu_check main.cpp ${suite} "${tests_dir}/support/process.cpp" "${tests_dir}/support/temp_dir.cpp")
+target_compile_definitions(gpu_check PRIVATE LEVIN_TEST_PROGRAMS_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 target_include_directories(gpu_check PRIVATE "${tests_dir}")
 
 file(GLOB scenarios CONFIGURE_DEPENDS "${tests_dir}/distributed/programs/ddp_suite/*.cpp")

@@ -1,6 +1,13 @@
 #include <levin/accelerators/accelerator.h>
 #include <levin/accelerators/registry.h>
+#include <levin/data/collate.h>
+#include <levin/data/sampler.h>
+#include <levin/data/subset.h>
+#include <levin/data/tensor_dataset.h>
 #include <levin/optim/optimizer_state.h>
+#include <levin/optim/optimizers.h>
+#include <levin/optim/schedulers.h>
+#include <levin/plugins/precision/mixed_precision.h>
 #include <levin/trainer/trainer.h>
 
 #include "support/device_suite/classifier.h"
@@ -14,15 +21,8 @@
 namespace levin::testing {
 namespace {
 
-void expect(bool holds, const std::string& claim) {
-  if (!holds) throw std::runtime_error("Expected that " + claim + ".");
-}
-
-void expect_close(const torch::Tensor& got, const torch::Tensor& wanted, double tolerance,
-                  const std::string& what) {
-  const auto gap = (got - wanted).abs().max().item<double>();
-  expect(gap <= tolerance, c10::str(what, " differ by at most ", tolerance, ", but they differ by ", gap));
-}
+using device_checks::expect;
+using device_checks::expect_close;
 
 std::vector<int> first_ids(int count) {
   std::vector<int> ids(count);
@@ -193,6 +193,53 @@ void makes_no_host_sync(TestedGpus& gpus, int count) {
   }
 }
 
+void device_data_makes_no_host_sync(TestedGpus& gpus) {
+  const Batch all = *pictures({.batch_size = 46}).begin();
+  const auto weights_from = [&](torch::Device home, bool subset, const DataLoaderOptions& options) {
+    const auto rows = std::make_shared<TensorDataset>(std::vector{all[0].to(home), all[1].to(home)});
+    const DataLoader data = subset ? DataLoader(random_split(rows, {44, 2}, {.seed = 1}).front(), options)
+                                   : DataLoader(rows, options);
+    Classifier model;
+    const auto watch = std::make_shared<SyncWatch>(gpus);
+    Trainer(on_devices(gpus.name(), {0}, {.callbacks = {watch}, .max_epochs = 1})).fit(model, data);
+    expect(watch->batches_watched == 6, "six batches were watched");
+    return model.flat_weights();
+  };
+  const auto check = [&](bool subset, const DataLoaderOptions& options) {
+    expect_close(weights_from(gpus.manager().device(0), subset, options),
+                 weights_from(torch::kCPU, subset, options), gpus.tolerance(),
+                 "the weights from data on the device and on the host");
+  };
+  check(false, {.batch_size = 6});
+  check(true, {.batch_size = 6, .num_workers = 2, .pin_memory = true, .shuffle = true});
+  check(false,
+        {.batch_size = 6, .sampler = weighted_random_sampler(torch::ones({46}, gpus.manager().device(0)))});
+  check(true, {.batch_size = 6, .collate_fn = default_collate});
+}
+
+void float16_schedule_makes_no_host_sync(TestedGpus& gpus) {
+  struct Scheduled : Classifier {
+    Optimizers configure_optimizers() override {
+      optimizer = optim::sgd(parameters(), {.lr = 0.0625});
+      return OptimizerConfig{.interval = Interval::step,
+                             .optimizer = optimizer,
+                             .scheduler = optim::exponential_lr(optimizer, {.gamma = 0.5})};
+    }
+    torch::Tensor training_step(const Batch& batch, int64_t batch_idx) override {
+      return Classifier::training_step(batch, batch_idx) * (batch_idx == 2 || batch_idx == 5 ? 1e30 : 1.0);
+    }
+  } model;
+  gpus.event_waits_allowed = 1;
+  const auto watch = std::make_shared<SyncWatch>(gpus);
+  const auto precision =
+      std::make_shared<MixedPrecision>(torch::kFloat16, GradScalerOptions{.init_scale = 16});
+  Trainer(on_devices(gpus.name(), {0}, {.callbacks = {watch}, .max_epochs = 1, .plugins = precision}))
+      .fit(model, pictures({.batch_size = 6}));
+  expect(watch->batches_watched == 6, "six batches were watched");
+  expect(model.optimizer->param_groups().front().options().get_lr() == 0.0625 / 64,
+         "six of eight steps advanced the schedule, and the two that overflowed did not");
+}
+
 void has_streams(TestedGpus& gpus) {
   DeviceManager& manager = gpus.manager();
   const torch::Device device = manager.device(manager.device_count() - 1);
@@ -241,19 +288,25 @@ std::vector<DeviceCase> device_cases() {
   const auto on = [](std::string name, int count, void (*run)(TestedGpus&, int)) {
     return DeviceCase{std::move(name), count, [=](TestedGpus& gpus) { run(gpus, count); }};
   };
-  return {{"a run on device 1 never touches device 0", 2, leaves_device_zero_alone},
-          {"the manager selects devices and streams", 1, has_streams},
-          {"prefetched batches arrive intact", 1, carries_batches_intact},
-          {"one device equals the CPU", 1, equals_the_cpu},
-          {"a run ends on the CPU, and a second fit continues it", 1, returns_to_the_cpu},
-          on("a resumed run equals an unbroken one", 1, resumes_exactly),
-          on("a step makes no host sync between log flushes", 1, makes_no_host_sync),
-          {"the idle device is picked", 2, picks_the_idle_device},
-          on("dp on 2 devices equals one device", 2, dp_equals_one_device),
-          on("dp on 3 devices equals one device", 3, dp_equals_one_device),
-          on("dp on 4 devices equals one device", 4, dp_equals_one_device),
-          on("a resumed run of dp equals an unbroken one", 2, resumes_exactly),
-          on("a step of dp makes no host sync between log flushes", 2, makes_no_host_sync)};
+  std::vector<DeviceCase> cases = {
+      {"a run on device 1 never touches device 0", 2, leaves_device_zero_alone},
+      {"the manager selects devices and streams", 1, has_streams},
+      {"prefetched batches arrive intact", 1, carries_batches_intact},
+      {"one device equals the CPU", 1, equals_the_cpu},
+      {"a run ends on the CPU, and a second fit continues it", 1, returns_to_the_cpu},
+      on("a resumed run equals an unbroken one", 1, resumes_exactly),
+      on("a step makes no host sync between log flushes", 1, makes_no_host_sync),
+      {"data on the device causes no host sync", 1, device_data_makes_no_host_sync},
+      {"float16 with a per-step schedule waits only for its flag", 1, float16_schedule_makes_no_host_sync},
+      {"the idle device is picked", 2, picks_the_idle_device},
+      on("dp on 2 devices equals one device", 2, dp_equals_one_device),
+      on("dp on 3 devices equals one device", 3, dp_equals_one_device),
+      on("dp on 4 devices equals one device", 4, dp_equals_one_device),
+      on("a resumed run of dp equals an unbroken one", 2, resumes_exactly),
+      on("a step of dp makes no host sync between log flushes", 2, makes_no_host_sync)};
+  std::ranges::copy(recurrent_layer_cases(), std::back_inserter(cases));
+  std::ranges::copy(device_assert_cases(), std::back_inserter(cases));
+  return cases;
 }
 
 }  // namespace levin::testing

@@ -2,6 +2,7 @@
 
 #include <levin/accelerators/device_manager.h>
 
+#include <filesystem>
 #include <functional>
 #include <iosfwd>
 #include <string>
@@ -25,23 +26,34 @@ class TestedGpus {
   virtual bool was_touched(int index) const = 0;
   /// A host sync while they are forbidden throws: at once, or at the latest when they are allowed again.
   virtual void forbid_host_syncs(bool forbidden) = 0;
+
+  /// How many waits for an event may lie between two such calls. CUDA does not report these waits.
+  int event_waits_allowed = 0;
 };
 
 struct DeviceCase {
   std::string name;
   int devices_needed;
+  /// It may need a process that has used no device yet, and may leave a device unusable.
   std::function<void(TestedGpus&)> run;
+  /// Set if `run` is to end its process with exit code 1. It checks the output and the working folder.
+  std::function<void(const std::string& output, const std::filesystem::path& folder)> check_end = {};
 };
 
-/// The first case needs a process that has not used device 0.
+/// All cases, of which the next two functions give a part.
 std::vector<DeviceCase> device_cases();
-
-/// Runs the cases that there are enough devices for, and prints a line for each of them and for each
-/// that it leaves out. Returns whether none failed.
-bool run_device_cases(const std::vector<DeviceCase>& cases, TestedGpus& gpus, std::ostream& report);
+std::vector<DeviceCase> device_assert_cases();
+std::vector<DeviceCase> recurrent_layer_cases();
 
 /// Trains in each precision on device 0 and on the CPU, and prints a table of the losses and the step
 /// times. Returns whether every precision learnt, and came as close to the CPU as its format allows.
 bool compare_precisions(const TestedGpus& gpus, std::ostream& table);
 
+namespace device_checks {
+
+void expect(bool holds, const std::string& claim);
+void expect_close(const torch::Tensor& got, const torch::Tensor& wanted, double tolerance,
+                  const std::string& what);
+
+}  // namespace device_checks
 }  // namespace levin::testing

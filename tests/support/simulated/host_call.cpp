@@ -57,6 +57,33 @@ bool needs_result_on_host(const std::string& name) {
   return names.contains(name);
 }
 
+/// On a GPU these check their labels or indices in the kernel, with an assert.
+bool asserts_on_indices(const std::string& name) {
+  return std::ranges::any_of(std::array{"aten::nll_loss", "aten::index", "aten::_index_put", "aten::gather",
+                                        "aten::scatter", "aten::embedding"},
+                             [&](const char* start) { return name.starts_with(start); });
+}
+
+/// Runs the CPU's kernel. An index out of range loses the device, and the call returns as if all was well.
+void run_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack, c10::DeviceIndex device) {
+  const c10::DispatchKeySet cpu(c10::DispatchKey::CPU);
+  if (!asserts_on_indices(op.schema().name())) return op.redispatchBoxed(cpu, stack);
+  const torch::jit::Stack given = *stack;
+  try {
+    op.redispatchBoxed(cpu, stack);
+  } catch (const c10::Error& error) {
+    if (error.msg().find("out of") == std::string::npos) throw;
+    *stack = given;
+    for (size_t i = stack->size() - op.schema().arguments().size() + 1; i < stack->size(); ++i) {
+      (*stack)[i] = map_tensors((*stack)[i], [](const torch::Tensor& tensor) {
+        return tensor.scalar_type() == torch::kLong ? torch::zeros_like(tensor) : tensor;
+      });
+    }
+    op.redispatchBoxed(cpu, stack);
+    machine()->fail_assert(device);
+  }
+}
+
 class HostCall {
  public:
   explicit HostCall(const c10::FunctionSchema& schema) : schema_(schema) {}
@@ -99,8 +126,9 @@ class HostCall {
       if (operand.written) copy_geometry(operand.alias, operand.tensor);
       if (!operand.viewed) locked->use(block_of(operand.tensor), stream, operand.written, schema_.name());
     }
-    if (syncs_ || needs_result_on_host(schema_.name()))
-      locked->sync_host(locked->clocks[stream], schema_.name());
+    const bool waits = syncs_ || needs_result_on_host(schema_.name());
+    locked->call_runtime(device_->index(), waits);
+    if (waits) locked->sync_host(locked->clocks[stream], schema_.name());
   }
 
   torch::Tensor raise(const torch::Tensor& result) const {
@@ -191,7 +219,7 @@ void call_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+    run_cpu_kernel(op, stack, on_device.current_device().index());
   }
   call.finish();
   for (size_t i = first; i < stack->size(); ++i) {

@@ -34,6 +34,7 @@ void set_current_stream(c10::Stream stream) { current_stream_ids.at(stream.devic
 Machine::Machine() {
   for (c10::DeviceIndex index = 0; index < SimulatedGpus::count; ++index) {
     gpus[index].generator = at::make_generator<DeviceGenerator>(index);
+    gpus[index].recurrent_dropout = at::make_generator<DeviceGenerator>(index);
   }
 }
 
@@ -43,7 +44,9 @@ void Machine::reset() {
     gpu.capacity = gpu.allocated + (int64_t{1} << 30);
     gpu.peak = gpu.allocated;
     gpu.busy = false;
+    gpu.calls_left.reset();
   }
+  assert_delay = 3;
   activity = {};
   current_index() = 0;
 }
@@ -53,6 +56,32 @@ void Machine::touch(c10::DeviceIndex index) {
   TORCH_CHECK(!gpus[index].busy, "sim:", int{index}, " is busy or unavailable");
   gpus[index].has_context = true;
   activity.touched.insert(index);
+}
+
+void Machine::fail_assert(c10::DeviceIndex index) {
+  if (!gpus[index].calls_left) gpus[index].calls_left = assert_delay;
+}
+
+void Machine::call_runtime(c10::DeviceIndex index, bool waits) {
+  std::optional<int>& calls_left = gpus.at(index).calls_left;
+  if (!calls_left) return;
+  if (*calls_left > 0 && !waits) {
+    --*calls_left;
+    return;
+  }
+  calls_left = 0;
+  constexpr int32_t kCudaErrorAssert = 710;
+  throw c10::AcceleratorError(
+      {__func__, __FILE__, __LINE__}, kCudaErrorAssert,
+      "sim error: device-side assert triggered\nThe call that failed may be another.");
+}
+
+PinnedBlock* Machine::pinned_block(const void* address) {
+  const auto* byte = static_cast<const char*>(address);
+  const auto after = pinned.upper_bound(byte);
+  if (after == pinned.begin()) return nullptr;
+  PinnedBlock& block = std::prev(after)->second;
+  return byte < block.end ? &block : nullptr;
 }
 
 void Machine::use(Block& block, c10::Stream stream, bool writes, const std::string& operation) {

@@ -24,8 +24,19 @@ struct Block {
   int64_t written_at = 0;
 };
 
+/// One allocation of pinned memory.
+struct PinnedBlock {
+  const char* end;
+  /// The device of a copy that used it without blocking.
+  std::optional<c10::DeviceIndex> copied_by = {};
+};
+
 struct Gpu {
   at::Generator generator;
+  /// What the dropout of recurrent layers draws from.
+  at::Generator recurrent_dropout;
+  /// Set by a device-side assert: how many more calls succeed.
+  std::optional<int> calls_left;
   int64_t capacity = 0;
   int64_t allocated = 0;
   int64_t peak = 0;
@@ -38,6 +49,13 @@ struct Machine {
   void reset();
   /// Notes a use of the device, and throws if it is busy.
   void touch(c10::DeviceIndex index);
+  /// A kernel has met an index that is out of range. The device is lost until `reset`.
+  void fail_assert(c10::DeviceIndex index);
+  /// A call of the runtime, which throws once an assert has surfaced: after `assert_delay` calls, or
+  /// as soon as one waits for the device.
+  void call_runtime(c10::DeviceIndex index, bool waits = false);
+  /// Null for pageable memory.
+  PinnedBlock* pinned_block(const void* address);
   /// Notes that an operation on `stream` reads or writes `block`.
   void use(Block& block, c10::Stream stream, bool writes, const std::string& operation);
   /// Later work on `stream` comes after all that `clock` has seen.
@@ -48,8 +66,9 @@ struct Machine {
   std::array<Gpu, SimulatedGpus::count> gpus;
   std::unordered_map<c10::Stream, Clock> clocks;
   Clock host_clock;
-  /// The ends of the pinned blocks, by their starts.
-  std::map<const char*, const char*> pinned;
+  /// By their starts.
+  std::map<const char*, PinnedBlock> pinned;
+  int assert_delay = 0;
   c10::StreamId streams_made = 0;
   SimulatedActivity activity;
 };

@@ -3,6 +3,8 @@
 #include <ATen/autocast_mode.h>
 #include <torch/library.h>
 
+#include <cstring>
+
 namespace levin::testing::simulated {
 namespace {
 
@@ -12,6 +14,8 @@ void note_copy(const torch::Tensor& source, const torch::Tensor& target, bool no
   const c10::Stream to = current_stream(target.is_cpu() ? source.device() : target.device());
   locked->touch(from.device_index());
   locked->touch(to.device_index());
+  locked->call_runtime(from.device_index());
+  if (from != to) locked->call_runtime(to.device_index());
   // Between two devices, LibTorch makes each one's current stream wait for the other's.
   if (from != to) locked->wait(from, locked->clocks[to]);
   if (!source.is_cpu()) locked->use(block_of(source), from, /*writes=*/false, "a copy");
@@ -19,9 +23,14 @@ void note_copy(const torch::Tensor& source, const torch::Tensor& target, bool no
   if (!target.is_cpu()) locked->use(block_of(target), to, /*writes=*/true, "a copy");
   if (!source.is_cpu() && !target.is_cpu()) return;
 
-  const bool overlaps = non_blocking && (source.is_cpu() ? source : target).is_pinned();
-  if (!overlaps)
+  PinnedBlock* const pinned = locked->pinned_block((source.is_cpu() ? source : target).const_data_ptr());
+  const bool overlaps = non_blocking && pinned != nullptr;
+  if (overlaps) {
+    pinned->copied_by = to.device_index();
+  } else {
+    locked->call_runtime(to.device_index(), /*waits=*/true);
     locked->sync_host(locked->clocks[to], source.is_cpu() ? "a copy from the host" : "a copy to the host");
+  }
   if (source.is_cpu()) {
     ++locked->activity.uploads;
     locked->activity.pinned_uploads += overlaps ? 1 : 0;
@@ -32,9 +41,66 @@ void note_copy(const torch::Tensor& source, const torch::Tensor& target, bool no
 torch::Tensor copy_from(const torch::Tensor& source, const torch::Tensor& target, bool non_blocking) {
   if (target.numel() == 0) return target;
   note_copy(source, target, non_blocking);
+  // A GPU's copy engine needs none of the host's threads.
+  if (source.is_non_overlapping_and_dense() && source.sizes() == target.sizes() &&
+      source.strides() == target.strides() && source.dtype() == target.dtype() && !source.is_complex()) {
+    std::memmove(target.mutable_data_ptr(), source.const_data_ptr(), source.nbytes());
+    return target;
+  }
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   host_alias(target).copy_(host_alias(source));
   return target;
+}
+
+/// cuDNN's dropout has a state of its own on each device. It is seeded from the device's generator, by
+/// way of the host, only when that generator has been seeded or set.
+at::Generator recurrent_dropout_of(torch::Device device) {
+  const at::Generator generator = at::globalContext().defaultGenerator(device);
+  at::Generator own = machine()->gpus.at(device.index()).recurrent_dropout;
+  if (generator.get<DeviceGenerator>()->was_set.exchange(false)) {
+    own.set_current_seed(
+        torch::empty({}, torch::dtype(torch::kLong).device(device)).random_(generator).item<int64_t>());
+  }
+  return own;
+}
+
+/// An LSTM of one direction, with biases, under cuDNN's rules. Autocast runs it in float16, whichever
+/// type was asked for.
+std::tuple<torch::Tensor, torch::Tensor, torch::Tensor> cudnn_lstm(const torch::Tensor& input,
+                                                                   at::TensorList start,
+                                                                   at::TensorList weights, bool has_biases,
+                                                                   int64_t layers, double dropout, bool train,
+                                                                   bool bidirectional, bool batch_first) {
+  TORCH_CHECK(has_biases && !bidirectional, "the simulated LSTM has biases and one direction");
+  const bool autocasts = at::autocast::is_autocast_enabled(c10::kPrivateUse1);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastPrivateUse1);
+  const auto cast = [&](const torch::Tensor& tensor) { return autocasts ? tensor.to(torch::kHalf) : tensor; };
+  const auto masks =
+      train && dropout > 0 ? std::optional(recurrent_dropout_of(input.device())) : std::nullopt;
+  const int64_t time = batch_first ? 1 : 0;
+  torch::Tensor sequence = cast(input);
+  std::vector<torch::Tensor> last_outputs(layers);
+  std::vector<torch::Tensor> last_cells(layers);
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    if (layer > 0 && masks)
+      sequence = sequence * torch::empty_like(sequence).bernoulli_(1 - dropout, masks) / (1 - dropout);
+    const at::TensorList own = weights.slice(4 * layer, 4);
+    torch::Tensor output = cast(start[0][layer]);
+    torch::Tensor cell = cast(start[1][layer]);
+    std::vector<torch::Tensor> steps = sequence.unbind(time);
+    for (torch::Tensor& step : steps) {
+      const auto gates = (torch::linear(step, cast(own[0]), cast(own[2])) +
+                          torch::linear(output, cast(own[1]), cast(own[3])))
+                             .chunk(4, 1);
+      cell = gates[1].sigmoid() * cell + gates[0].sigmoid() * gates[2].tanh();
+      output = gates[3].sigmoid() * cell.tanh();
+      step = output;
+    }
+    sequence = torch::stack(steps, time);
+    last_outputs[layer] = output;
+    last_cells[layer] = cell;
+  }
+  return {sequence, torch::stack(last_outputs), torch::stack(last_cells)};
 }
 
 /// The CPU's kernel takes no generator, so it would draw from the host's.
@@ -69,6 +135,8 @@ struct Kernels {
       device.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<&call_on_host>());
     }
 
+    above_autograd.impl("lstm.input", TORCH_FN(cudnn_lstm));
+
     uncast.fallback(torch::CppFunction::makeFallthrough());
     for (const char* name :
          {"addmm", "bmm", "conv1d", "conv2d", "conv3d", "convolution", "linear", "matmul", "mm"}) {
@@ -95,6 +163,8 @@ struct Kernels {
   }
 
   torch::Library device{torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__};
+  torch::Library above_autograd{torch::Library::IMPL, "aten", c10::DispatchKey::AutogradPrivateUse1, __FILE__,
+                                __LINE__};
   torch::Library cast{torch::Library::IMPL, "aten", c10::DispatchKey::AutocastPrivateUse1, __FILE__,
                       __LINE__};
   torch::Library uncast{torch::Library::IMPL, "_", c10::DispatchKey::AutocastPrivateUse1, __FILE__, __LINE__};

@@ -10,6 +10,12 @@ namespace {
 
 c10::DeviceIndex index_or_current(c10::DeviceIndex index) { return index < 0 ? current_index() : index; }
 
+/// An event is its stream's clock at the time of recording.
+struct RecordedEvent {
+  Clock clock;
+  c10::DeviceIndex device = 0;
+};
+
 class Guard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return c10::kPrivateUse1; }
@@ -45,14 +51,19 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     set_current_stream(stream);
     return before;
   }
-  bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
+  bool queryStream(const c10::Stream& stream) const override {
+    machine()->call_runtime(stream.device_index());
+    return true;
+  }
   void synchronizeStream(const c10::Stream& stream) const override {
     const auto locked = machine();
+    locked->call_runtime(stream.device_index(), /*waits=*/true);
     locked->sync_host(locked->clocks[stream], "a stream's synchronize");
   }
   void synchronizeDevice(c10::DeviceIndex index) const override {
     const auto locked = machine();
     locked->touch(index_or_current(index));
+    locked->call_runtime(index_or_current(index), /*waits=*/true);
     for (const auto& [stream, clock] : locked->clocks) {
       if (stream.device_index() == index_or_current(index))
         locked->sync_host(clock, "a device's synchronize");
@@ -62,23 +73,30 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     c10::getDeviceAllocator(c10::kPrivateUse1)->recordStream(data, stream);
   }
 
-  // An event is its stream's clock at the time of recording.
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {
-    if (*event == nullptr) *event = new Clock;
-    *static_cast<Clock*>(*event) = Clock(machine()->clocks[stream]);
+    const auto locked = machine();
+    locked->call_runtime(stream.device_index());
+    if (*event == nullptr) *event = new RecordedEvent;
+    *static_cast<RecordedEvent*>(*event) = {locked->clocks[stream], stream.device_index()};
   }
   void block(void* event, const c10::Stream& stream) const override {
     const auto locked = machine();
-    locked->wait(stream, *static_cast<Clock*>(event));
+    locked->call_runtime(stream.device_index());
+    locked->wait(stream, static_cast<RecordedEvent*>(event)->clock);
     ++locked->activity.stream_waits;
   }
-  bool queryEvent(void* /*event*/) const override { return true; }
+  bool queryEvent(void* event) const override {
+    if (event != nullptr) machine()->call_runtime(static_cast<RecordedEvent*>(event)->device);
+    return true;
+  }
   void synchronizeEvent(void* event) const override {
-    machine()->sync_host(*static_cast<Clock*>(event), "an event's synchronize");
+    const auto& recorded = *static_cast<RecordedEvent*>(event);
+    machine()->call_runtime(recorded.device, /*waits=*/true);
+    machine()->sync_host(recorded.clock, "an event's synchronize");
   }
   void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
-    delete static_cast<Clock*>(event);
+    delete static_cast<RecordedEvent*>(event);
   }
 };
 
@@ -93,6 +111,7 @@ class DeviceMemory final : public c10::DeviceAllocator {
     const auto bytes = static_cast<int64_t>(size);
     const auto locked = machine();
     locked->touch(device.index());
+    locked->call_runtime(device.index());
     Gpu& gpu = locked->gpus[device.index()];
     TORCH_CHECK_WITH(OutOfMemoryError, gpu.allocated + bytes <= gpu.capacity, device, " is out of memory");
     auto* block = new Block{c10::GetDefaultCPUAllocator()->allocate(size), bytes, {current_stream(device)}};
@@ -105,12 +124,14 @@ class DeviceMemory final : public c10::DeviceAllocator {
   }
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
     const auto locked = machine();
-    static_cast<Block*>(data.get_context())->streams.push_back(stream);
+    std::vector<c10::Stream>& streams = static_cast<Block*>(data.get_context())->streams;
+    if (std::ranges::find(streams, stream) == streams.end()) streams.push_back(stream);
   }
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override {
     const auto locked = machine();
     locked->touch(current_index());
+    locked->call_runtime(current_index(), /*waits=*/true);
     locked->activity.caches_emptied.push_back(current_index());
   }
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
@@ -133,9 +154,12 @@ class DeviceMemory final : public c10::DeviceAllocator {
   }
 
  private:
+  // CUDA's allocator records an event on each stream that was given to `record_stream`, which can throw.
   static void release(void* context) {
     const std::unique_ptr<Block> block(static_cast<Block*>(context));
-    machine()->gpus[block->streams.front().device_index()].allocated -= block->bytes;
+    const c10::DeviceIndex index = block->streams.front().device_index();
+    machine()->gpus[index].allocated -= block->bytes;
+    if (block->streams.size() > 1) machine()->call_runtime(index);
   }
 };
 
@@ -144,8 +168,9 @@ class PinnedMemory final : public c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     const auto locked = machine();
     locked->touch(current_index());
+    locked->call_runtime(current_index());
     auto* data = static_cast<char*>(c10::GetDefaultCPUAllocator()->raw_allocate(std::max<size_t>(size, 1)));
-    locked->pinned[data] = data + size;
+    locked->pinned[data] = {data + size};
     return {data, data, &release, c10::Device(c10::kCPU)};
   }
   void copy_data(void* target, const void* source, size_t bytes) const override {
@@ -153,9 +178,11 @@ class PinnedMemory final : public c10::Allocator {
   }
 
  private:
+  // CUDA's allocator records an event for a block that a copy may still be reading, which can throw.
   static void release(void* data) {
-    machine()->pinned.erase(static_cast<char*>(data));
+    const auto entry = machine()->pinned.extract(static_cast<char*>(data));
     c10::GetDefaultCPUAllocator()->raw_deallocate(data);
+    if (const auto device = entry.mapped().copied_by) machine()->call_runtime(*device);
   }
 };
 
@@ -177,12 +204,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     static auto* const allocator = new PinnedMemory;
     return allocator;
   }
-  bool isPinnedPtr(const void* data) const override {
-    const auto locked = machine();
-    const auto* address = static_cast<const char*>(data);
-    const auto after = locked->pinned.upper_bound(address);
-    return after != locked->pinned.begin() && address < std::prev(after)->second;
-  }
+  bool isPinnedPtr(const void* data) const override { return machine()->pinned_block(data) != nullptr; }
 };
 
 }  // namespace
