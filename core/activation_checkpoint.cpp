@@ -78,7 +78,7 @@ torch::Tensor stand_in_for(const Edge& edge) {
 }
 
 struct Segment : torch::CustomClassHolder {
-  Segment(CheckpointedFunction given, const Tensors& inputs) : function(std::move(given)), modes(inputs) {}
+  explicit Segment(CheckpointedFunction given) : function(std::move(given)) {}
 
   CheckpointedFunction function;
   internal::ReplayedModes modes;
@@ -165,9 +165,10 @@ std::vector<int64_t> versions_of(const Tensors& tensors) {
 Tensors internal::call_checkpointed(CheckpointedFunction function, const Tensors& inputs) {
   if (!function) internal::misconfigured("activation_checkpoint got a null function.");
   if (!torch::GradMode::is_enabled()) return function(inputs);
-  auto segment = c10::make_intrusive<Segment>(std::move(function), inputs);
+  auto segment = c10::make_intrusive<Segment>(std::move(function));
   const std::vector<int64_t> versions = versions_of(inputs);
-  TracedCall call = trace_call(segment->function, inputs);
+  TracedCall call;
+  segment->modes.record(inputs, [&] { call = trace_call(segment->function, inputs); });
   if (call.exits.empty()) return call.outputs;
   if (versions_of(inputs) != versions) {
     internal::misconfigured("The function given to activation_checkpoint changed an input in place, so it ",

@@ -1,5 +1,9 @@
+#include <levin/core/internal/device_copies.h>
 #include <levin/core/internal/text.h>
 #include <levin/data/collate.h>
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/TensorIterator.h>
 
 #include <algorithm>
 
@@ -32,6 +36,24 @@ Batch collate_values(const std::vector<Batch>& samples) {
   return Batch::list(samples);
 }
 
+torch::Tensor stack_samples(const std::vector<torch::Tensor>& samples) {
+  const torch::Tensor& first = samples.front();
+  const auto is_like_first = [&](const torch::Tensor& sample) {
+    return internal::is_plain_host_data(sample) && sample.dtype() == first.dtype();
+  };
+  if (!internal::SerialLoadingScope::is_active() ||
+      first.numel() * std::ssize(samples) < at::internal::GRAIN_SIZE ||
+      !std::ranges::all_of(samples, is_like_first)) {
+    return torch::stack(samples);
+  }
+  at::DimVector shape(first.sizes());
+  shape.insert(shape.begin(), std::ssize(samples));
+  torch::Tensor stacked = at::detail::empty_cpu(shape, first.scalar_type());
+  for (int64_t row = 0; row < std::ssize(samples); ++row)
+    internal::copy_on_this_thread(stacked[row], samples[row]);
+  return stacked;
+}
+
 // `parts` holds the same entry of each of `samples`, which are there for the error message.
 Batch collate_parts(const std::vector<Batch>& parts, const std::vector<Batch>& samples) {
   const Batch& first = parts.front();
@@ -46,7 +68,7 @@ Batch collate_parts(const std::vector<Batch>& parts, const std::vector<Batch>& s
   if (first.is_tensor()) {
     std::vector<torch::Tensor> tensors(parts.size());
     std::ranges::transform(parts, tensors.begin(), &Batch::tensor);
-    return torch::stack(tensors);
+    return stack_samples(tensors);
   }
   std::vector<Batch> entries(first.size());
   std::vector<Batch> column(parts.size());

@@ -1,4 +1,5 @@
 #include <levin/accelerators/accelerator.h>
+#include <levin/accelerators/internal/device_watch.h>
 #include <levin/core/internal/call_label.h>
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/standard_streams.h>
@@ -34,6 +35,8 @@ struct DeviceEnv::Parts {
     if (device.is_cuda() && !options.benchmark && !options.deterministic) options.benchmark = true;
     settings.emplace(options, device, internal::ranks_sharing_cores(plan));
     plan.placement.accelerator->setup(device, training_type.collectives().local_rank());
+    watch.emplace(training_type.scatters_batches() ? plan.placement.devices : std::vector{device},
+                  [this] { loggers.finalize("failed"); });
     transfer = plan.placement.accelerator->make_batch_transfer(device);
     wrapped.automatic_optimization = false;
   }
@@ -73,6 +76,7 @@ struct DeviceEnv::Parts {
   int64_t rows_logged = 0;
   torch::Device device = torch::kCPU;
   std::optional<internal::ProcessSettings> settings;
+  std::optional<internal::DeviceWatch> watch;
   std::unique_ptr<BatchTransfer> transfer;
 
   /// The plugins see all wrapped modules as this one, which optimises manually.

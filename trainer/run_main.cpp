@@ -1,5 +1,5 @@
+#include <levin/accelerators/internal/device_watch.h>
 #include <levin/core/internal/process_rank.h>
-#include <levin/core/internal/text.h>
 #include <levin/trainer/run_main.h>
 
 namespace levin {
@@ -9,7 +9,7 @@ int run_main(const std::function<void()>& body) {
     body();
     return 0;
   } catch (const std::exception& error) {
-    internal::any_rank_info("Error: " + internal::message_of(error));
+    internal::any_rank_info("Error: " + internal::final_message_of(error));
   } catch (...) {
     internal::any_rank_info("Error: the program threw something that is no std::exception.");
   }

@@ -1,33 +1,10 @@
 #include <levin/accelerators/internal/stream_transfer.h>
 
-#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 
 namespace levin::internal {
-namespace {
-
-/// Whether a tensor is one block of host memory that autograd does not follow.
-bool is_plain_host_data(const torch::Tensor& tensor) {
-  return tensor.is_cpu() && tensor.layout() == torch::kStrided && !tensor.is_nested() &&
-         !tensor.is_quantized() && !tensor.requires_grad() && tensor.numel() > 0;
-}
-
-}  // namespace
-
-torch::Tensor copy_without_waiting(const torch::Tensor& tensor, torch::Device device) {
-  // The host would read a copy to itself before it had arrived.
-  if (device.is_cpu() || !is_plain_host_data(tensor)) return tensor.to(device);
-  // Pinning needs a context, and would open one on the current device.
-  const c10::DeviceGuard guard(device);
-  // A tensor with gaps would be packed into pageable memory on its way.
-  const bool ready = tensor.is_pinned() && tensor.is_non_overlapping_and_dense();
-  const torch::Tensor pinned =
-      ready ? tensor : torch::empty_like(tensor, tensor.options().pinned_memory(true)).copy_(tensor);
-  // LibTorch's pinned allocator does not reuse a block until the copy from it has ended.
-  return pinned.to(device, /*non_blocking=*/true);
-}
 
 StreamTransfer::StreamTransfer(std::shared_ptr<DeviceManager> manager, torch::Device device)
     : BatchTransfer(device),
@@ -37,7 +14,10 @@ StreamTransfer::StreamTransfer(std::shared_ptr<DeviceManager> manager, torch::De
 
 torch::Tensor StreamTransfer::start_copy(const torch::Tensor& tensor) {
   const c10::StreamGuard guard = manager_->get_stream_context(stream_);
-  return copy_without_waiting(tensor, device());
+  memory_.add(tensor);
+  torch::Tensor copy = copy_without_waiting(tensor, device());
+  memory_.add(copy);
+  return copy;
 }
 
 void StreamTransfer::prefetch(const Batch& next) {
@@ -63,6 +43,7 @@ torch::Tensor StreamTransfer::take_prefetched(const torch::Tensor& tensor) {
 Batch StreamTransfer::to_device(const Batch& batch) {
   const c10::Stream consumer = manager_->get_current_stream(device());
   const c10::impl::VirtualGuardImpl back_end(device().type());
+  memory_.next_batch();
   bool any_copied = false;
   const Batch moved = batch.map_tensors([&](const torch::Tensor& tensor) {
     if (!is_plain_host_data(tensor)) return tensor;

@@ -2,6 +2,7 @@
 
 #include <levin/accelerators/batch_transfer.h>
 #include <levin/accelerators/device_manager.h>
+#include <levin/core/internal/device_copies.h>
 
 #include <c10/core/Event.h>
 
@@ -9,10 +10,6 @@
 #include <vector>
 
 namespace levin::internal {
-
-/// Queues a copy on the device's current stream and returns without waiting for it. A host tensor
-/// goes through pinned memory, without which the copy would block.
-torch::Tensor copy_without_waiting(const torch::Tensor& tensor, torch::Device device);
 
 /// Copies batches on a stream of its own, so that they travel while the device computes.
 class StreamTransfer : public BatchTransfer {
@@ -36,6 +33,8 @@ class StreamTransfer : public BatchTransfer {
   std::shared_ptr<DeviceManager> manager_;
   c10::Stream stream_;
   c10::Event copied_;
+  /// Before `prefetched_`, which it must outlive.
+  HeldMemory memory_;
   std::vector<Copy> prefetched_;
 };
 

@@ -1,19 +1,18 @@
 #pragma once
 
-#include <torch/types.h>
+#include <levin/core/internal/dispatch/generators.h>
 
 #include <vector>
 
 namespace levin::internal {
 
-/// This thread's autocast modes and some devices' random state, as they were when it was made.
+/// The autocast modes and the random numbers that a function ran with.
 class ReplayedModes {
  public:
-  /// Takes the random state of the CPU and of the devices that hold `tensors`.
-  explicit ReplayedModes(const std::vector<torch::Tensor>& tensors);
-
-  /// Calls `body` under these modes, and puts the present ones back.
-  void replay(const std::function<void()>& body) const;
+  /// Calls `body`, whose inputs are `tensors`.
+  void record(const std::vector<torch::Tensor>& tensors, c10::function_ref<void()> body);
+  /// Calls `body` under what was recorded, and puts the present modes back.
+  void replay(c10::function_ref<void()> body) const;
 
  private:
   struct Autocast {
@@ -22,12 +21,11 @@ class ReplayedModes {
     torch::Dtype dtype;
   };
 
-  /// Reads anew what it holds.
-  void capture();
-  void apply() const;
+  static std::vector<Autocast> present_autocasts();
+  static void apply(const std::vector<Autocast>& modes);
 
   std::vector<Autocast> autocasts_;
-  std::vector<std::pair<at::Generator, torch::Tensor>> generators_;
+  RecordedDraws draws_;
 };
 
 }  // namespace levin::internal

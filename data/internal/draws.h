@@ -1,7 +1,7 @@
 #pragma once
 
-#include <ATen/core/Generator.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <levin/core/internal/dispatch/generators.h>
+
 #include <c10/util/ArrayRef.h>
 
 #include <optional>
@@ -10,13 +10,10 @@ namespace levin::internal {
 
 /// While it lives, this thread's random draws on the CPU come from a generator of its own, which is
 /// seeded only if something draws.
-class DrawScope {
+class DrawScope final : public HostGeneratorScope {
  public:
   /// `sample_keys` is borrowed, and holds a key for each sample of the batch that is being read.
   explicit DrawScope(uint64_t key, c10::ArrayRef<uint64_t> sample_keys = {});
-  DrawScope(const DrawScope&) = delete;
-  DrawScope& operator=(const DrawScope&) = delete;
-  ~DrawScope();
 
   /// The innermost scope of this thread, or null.
   static DrawScope* current();
@@ -27,15 +24,13 @@ class DrawScope {
   /// Hands the sample keys to the first caller that reads `count` samples. Others get none, so a
   /// data set that reads a sample twice gets new draws the second time.
   c10::ArrayRef<uint64_t> claim_sample_keys(size_t count);
-  const at::Generator& generator();
+  const at::Generator& generator() override;
 
  private:
   uint64_t key_;
   c10::ArrayRef<uint64_t> sample_keys_;
   bool seeded_ = false;
   std::optional<at::Generator> generator_;
-  c10::impl::IncludeDispatchKeyGuard redirect_;
-  DrawScope* outer_;
 };
 
 }  // namespace levin::internal

@@ -1,3 +1,4 @@
+#include <levin/core/internal/device_copies.h>
 #include <levin/core/messages.h>
 #include <levin/data/internal/pinning.h>
 
@@ -19,8 +20,10 @@ std::optional<torch::Device> device_to_pin_for() {
 
 Batch pin_batch(const Batch& batch, torch::Device device) {
   const c10::DeviceGuard guard(device);
-  return batch.map_tensors(
-      [](const torch::Tensor& tensor) { return tensor.is_cpu() ? tensor.pin_memory() : tensor; });
+  return batch.map_tensors([](const torch::Tensor& tensor) {
+    if (is_plain_host_data(tensor) && !tensor.is_pinned()) return pinned_copy(tensor);
+    return tensor.is_cpu() ? tensor.pin_memory() : tensor;
+  });
 }
 
 }  // namespace levin::internal

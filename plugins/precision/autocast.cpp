@@ -1,3 +1,4 @@
+#include <levin/core/internal/dispatch/recurrent_layers.h>
 #include <levin/core/internal/text.h>
 #include <levin/plugins/precision/autocast.h>
 
@@ -15,6 +16,7 @@ AutocastGuard::AutocastGuard(c10::DeviceType device_type, std::optional<torch::D
     internal::misconfigured("AutocastGuard got dtype=", *dtype,
                             ". Give torch::kFloat16, torch::kBFloat16, or std::nullopt to turn it off.");
   }
+  internal::RecurrentLayerScope::begin();
   changed_ = true;
   was_caching_ = at::autocast::is_autocast_cache_enabled();
   previous_dtype_ = at::autocast::get_autocast_dtype(device_type);
@@ -30,6 +32,7 @@ AutocastGuard::~AutocastGuard() {
   at::autocast::set_autocast_cache_enabled(was_caching_);
   at::autocast::set_autocast_dtype(device_type_, previous_dtype_);
   at::autocast::set_autocast_enabled(device_type_, was_enabled_);
+  internal::RecurrentLayerScope::end();
 }
 
 std::optional<torch::Dtype> AutocastGuard::current(c10::DeviceType device_type) {

@@ -1,3 +1,4 @@
+#include <levin/core/internal/device_copies.h>
 #include <levin/core/internal/text.h>
 #include <levin/optim/fused_optimizer.h>
 #include <levin/optim/gradients.h>
@@ -150,8 +151,7 @@ bool GradScaler::prefetch_step_was_skipped(const Optimizer& optimizer) {
   Progress& progress = progress_[&optimizer];
   if (!progress.skipped.defined() || progress.skipped.is_cpu()) return progress.arrival.has_value();
   const torch::Device device = progress.skipped.device();
-  const torch::Tensor pinned = torch::empty({}, torch::dtype(torch::kFloat32).pinned_memory(true));
-  progress.skipped = pinned.copy_(progress.skipped, /*non_blocking=*/true);
+  progress.skipped = internal::start_copy_to_host(progress.skipped);
   progress.arrival.emplace(device.type());
   progress.arrival->record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
   return true;

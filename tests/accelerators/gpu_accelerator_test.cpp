@@ -76,6 +76,19 @@ TEST_CASE("batches go through pinned memory on a side stream") {
   CHECK(sum.item<float>() == (2 * x.sum() + 4 * x.select(1, 0).sum()).item<float>());
 }
 
+TEST_CASE("a batch's memory is free by the next batch, unless the program keeps it") {
+  const SimulatedGpus gpus;
+  const auto transfer = accelerator_registry().create("sim")->make_batch_transfer(gpus.device(0));
+  std::vector<Batch> kept(300);
+  for (Batch& batch : kept) batch = transfer->to_device(torch::ones({1}));
+  for (int i = 0; i < 3; ++i) transfer->to_device(torch::ones({1000}));
+  CHECK(gpus.allocated_bytes(0) == 1200 + 4000);
+  CHECK(kept.front().tensor().item<float>() == 1);
+  kept.clear();
+  transfer->to_device(Batch());
+  CHECK(gpus.allocated_bytes(0) == 0);
+}
+
 TEST_CASE("a prefetched copy is handed out once, and a changed inference tensor is not missed") {
   const SimulatedGpus gpus;
   const auto transfer = accelerator_registry().create("sim")->make_batch_transfer(gpus.device(0));

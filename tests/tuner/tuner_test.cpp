@@ -145,6 +145,29 @@ TEST_CASE("the batch size found is the largest that the device holds") {
   CHECK_MISCONFIGURED(scale_batch_size(options, model, thousand_samples), Has("down to 1"));
 }
 
+TEST_CASE("the search knows how cuDNN reports a lack of memory") {
+  struct Refusing : Regressor {
+    torch::Tensor training_step(const Batch& batch, int64_t batch_idx) override {
+      TORCH_CHECK(batch[0].size(0) <= most, message);
+      return Regressor::training_step(batch, batch_idx);
+    }
+    int64_t most = 5;
+    std::string message;
+  } model;
+  model.message =
+      GENERATE("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+               "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED",
+               "GET was unable to find an engine to execute this computation",
+               "FIND was unable to find an engine to execute this computation after trying 0 plans.",
+               "Unable to find a valid cuDNN algorithm to run convolution");
+  const CapturedMessages messages;
+  const auto loader = [](int64_t size) { return regression_data(40, {.batch_size = size}); };
+  CHECK(scale_batch_size({}, model, loader, {.init_val = 4}) == 4);
+  // Some of these have other causes too, which the error must not hide.
+  model.most = 0;
+  CHECK_MISCONFIGURED(scale_batch_size({}, model, loader), Has(model.message));
+}
+
 TEST_CASE("the search ends with the data") {
   const CapturedMessages messages;
   Regressor model;

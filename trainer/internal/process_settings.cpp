@@ -2,6 +2,8 @@
 #include <levin/accelerators/internal/onednn_matmul.h>
 #include <levin/accelerators/internal/onednn_product.h>
 #include <levin/core/internal/call_label.h>
+#include <levin/core/internal/device_copies.h>
+#include <levin/core/internal/dispatch/recurrent_layers.h>
 #include <levin/core/messages.h>
 #include <levin/plugins/environments/cluster_environment.h>
 #include <levin/trainer/accelerator_connector.h>
@@ -13,6 +15,7 @@
 #include <torch/csrc/autograd/anomaly_mode.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <functional>
 #include <list>
@@ -107,6 +110,34 @@ void override_anomaly_mode(SettingOverrides& overrides) {
       std::pair(true, true));
 }
 
+/// LibTorch has an older setting for all back ends, and a newer one for each. The first sets the others.
+struct MatmulPrecision {
+  static MatmulPrecision current() {
+    at::Context& context = at::globalContext();
+    MatmulPrecision found;
+    for (const at::Float32Backend backend : {at::Float32Backend::CUDA, at::Float32Backend::MKLDNN}) {
+      const at::Float32Precision own = context.float32Precision(backend, at::Float32Op::MATMUL);
+      const bool inherited = own == context.float32Precision(backend, at::Float32Op::ALL);
+      found.by_backend.emplace_back(backend, inherited ? at::Float32Precision::NONE : own);
+      // The older getter throws where the newer settings allow more than it does.
+      context.setFloat32Precision(backend, at::Float32Op::MATMUL, at::Float32Precision::IEEE);
+    }
+    constexpr std::array kNames = {"highest", "high", "medium"};
+    found.name = kNames.at(static_cast<size_t>(context.float32MatmulPrecision()));
+    found.apply();
+    return found;
+  }
+
+  void apply() const {
+    at::globalContext().setFloat32MatmulPrecision(name);
+    for (const auto& [backend, precision] : by_backend)
+      at::globalContext().setFloat32Precision(backend, at::Float32Op::MATMUL, precision);
+  }
+
+  std::string name;
+  std::vector<std::pair<at::Float32Backend, at::Float32Precision>> by_backend = {};
+};
+
 size_t host_cache_bytes(int64_t mebibytes) {
   return static_cast<size_t>(std::clamp<int64_t>(mebibytes, 0, INT64_MAX >> 20)) << 20;
 }
@@ -144,6 +175,8 @@ struct ProcessSettings::Scopes {
   HostCacheScope host_cache;
   SettingOverrides overrides;
   std::optional<OneDnnMatmulScope> onednn_matmul;
+  std::optional<SerialLoadingScope> serial_loading;
+  std::optional<RecurrentLayerScope> recurrent_layers;
 };
 
 ProcessSettings::ProcessSettings(const TrainerOptions& options, c10::Device root, int processes_on_node)
@@ -158,6 +191,15 @@ ProcessSettings::ProcessSettings(const TrainerOptions& options, c10::Device root
   }
   if (options.deterministic) override_determinism(scopes_->overrides);
   if (options.detect_anomaly) override_anomaly_mode(scopes_->overrides);
+  if (!options.matmul_precision.empty()) {
+    scopes_->overrides.emplace_back("matmul precision", &MatmulPrecision::current,
+                                    std::mem_fn(&MatmulPrecision::apply),
+                                    MatmulPrecision{options.matmul_precision});
+  }
+  if (!root.is_cpu()) {
+    scopes_->serial_loading.emplace();
+    scopes_->recurrent_layers.emplace();
+  }
   if (options.onednn_matmul) scopes_->onednn_matmul.emplace();
   if (options.onednn_matmul && !built_with_onednn()) {
     rank_zero_warn(

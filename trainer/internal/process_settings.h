@@ -12,8 +12,9 @@ struct TrainerOptions;
 namespace internal {
 
 /// Applies the options that belong to the whole process for as long as it lives, and then puts back
-/// what it found: `benchmark`, `deterministic`, `detect_anomaly`, `num_threads`, `host_cache_mb`
-/// and `onednn_matmul`.
+/// what it found: `benchmark`, `deterministic`, `detect_anomaly`, `num_threads`, `host_cache_mb`,
+/// `matmul_precision` and `onednn_matmul`. On a GPU it also begins the scopes for loading and for
+/// recurrent layers.
 /// Scopes may nest or overlap; each must end on the thread that began it.
 class ProcessSettings {
  public:

@@ -4,27 +4,7 @@
 
 #include <ATen/Context.h>
 
-#include <mutex>
-
 namespace levin::internal {
-namespace {
-
-torch::Tensor read_generator(at::Generator generator) {
-  const std::scoped_lock lock(generator.mutex());
-  return generator.get_state();
-}
-
-void write_generator(at::Generator generator, const State& state) {
-  const std::scoped_lock lock(generator.mutex());
-  generator.set_state(state.as_tensor());
-}
-
-void seed_generator(at::Generator generator, uint64_t seed) {
-  const std::scoped_lock lock(generator.mutex());
-  generator.set_current_seed(seed);
-}
-
-}  // namespace
 
 Generators::Generators(const std::vector<torch::Device>& devices)
     : cpu_(at::globalContext().defaultGenerator(torch::kCPU)) {
@@ -45,11 +25,11 @@ State Generators::state_dict() const {
 }
 
 void Generators::load_state_dict(const State& state) {
-  write_generator(cpu_, state["cpu"]);
+  write_generator(cpu_, state["cpu"].as_tensor());
   const State* states = devices_.empty() ? nullptr : state.find(device_kind_);
   if (states == nullptr) return;
   for (size_t i = 0; i < std::min(devices_.size(), states->size()); ++i)
-    write_generator(devices_[i], (*states)[i]);
+    write_generator(devices_[i], (*states)[i].as_tensor());
 }
 
 void Generators::check_state_dict(const State& state) const {
@@ -66,6 +46,11 @@ void Generators::check_state_dict(const State& state) const {
 void Generators::seed(uint64_t seed) {
   seed_generator(cpu_, seed);
   for (size_t i = 0; i < devices_.size(); ++i) seed_generator(devices_[i], mix_seed({seed, i}));
+}
+
+RandomFork::RandomFork(const Generators& generators) {
+  forks_.emplace_back(generators.cpu_);
+  for (const at::Generator& generator : generators.devices_) forks_.emplace_back(generator);
 }
 
 }  // namespace levin::internal

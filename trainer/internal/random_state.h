@@ -1,7 +1,9 @@
 #pragma once
 
+#include <levin/core/internal/dispatch/generators.h>
 #include <levin/core/state.h>
 
+#include <list>
 #include <string>
 #include <vector>
 
@@ -21,22 +23,21 @@ class Generators {
   void seed(uint64_t seed);
 
  private:
+  friend class RandomFork;
+
   at::Generator cpu_;
   std::vector<at::Generator> devices_;
   std::string device_kind_;
 };
 
-/// Puts the generators back as they were, so that what runs in its scope leaves no trace.
+/// Puts the generators back as they were, so that what this thread does in its scope leaves no trace.
+/// One that another thread has drawn from meanwhile stays as it is.
 class RandomFork {
  public:
-  explicit RandomFork(Generators& generators) : generators_(generators), before_(generators.state_dict()) {}
-  RandomFork(const RandomFork&) = delete;
-  RandomFork& operator=(const RandomFork&) = delete;
-  ~RandomFork() { generators_.load_state_dict(before_); }
+  explicit RandomFork(const Generators& generators);
 
  private:
-  Generators& generators_;
-  State before_;
+  std::list<GeneratorFork> forks_;
 };
 
 }  // namespace levin::internal

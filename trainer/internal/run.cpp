@@ -148,7 +148,7 @@ void Run::execute(const std::function<void()>& loop) {
   training.log_book.place = {};
   if (error.get()) fail(error);
   error.attempt([&] { release(); });
-  error.rethrow();
+  if (error.get()) std::rethrow_exception(explained(error.get()));
 }
 
 void Run::begin() {
@@ -156,8 +156,14 @@ void Run::begin() {
   Collectives& collectives = state.collectives;
   plan.placement.accelerator->setup(device, collectives.local_rank());
   on_device_ = true;
+  const std::vector devices =
+      plan.training_type->scatters_batches() ? plan.placement.devices : std::vector{device};
+  watch_.emplace(devices, [this] {
+    loggers.finalize("failed");
+    plan.checkpoint_io->wait();
+  });
   runner.set_transfer(plan.placement.accelerator->make_batch_transfer(device));
-  generators.emplace(plan.training_type->scatters_batches() ? plan.placement.devices : std::vector{device});
+  generators.emplace(devices);
 
   if (collectives.local_rank() == 0) {
     data->prepare_data();
@@ -306,7 +312,7 @@ void Run::finish() {
 
 // Nothing here communicates, since the other ranks may be anywhere.
 void Run::fail(FirstError& error) {
-  const std::exception_ptr failure = error.get();
+  const std::exception_ptr failure = explained(error.get());
   failing_ = true;
   // Callbacks are to find the files as they will stay, and may save one more.
   try {
@@ -321,6 +327,10 @@ void Run::fail(FirstError& error) {
   error.attempt([&] { plan.training_type->on_exception(failure); });
   // A fit that goes on without the checkpoint must not write over that checkpoint's run.
   if (log_dir_before_resume_) training.log_dir = *log_dir_before_resume_;
+}
+
+std::exception_ptr Run::explained(const std::exception_ptr& error) const {
+  return watch_ ? watch_->explain(error) : error;
 }
 
 void Run::release() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <levin/accelerators/internal/device_watch.h>
 #include <levin/data/data_module.h>
 #include <levin/trainer/internal/checkpoints/checkpoint_saver.h>
 #include <levin/trainer/internal/checkpoints/loaded_checkpoint.h>
@@ -69,8 +70,11 @@ class Run {
   void configure_optimizers();
   void finish();
   void fail(FirstError& error);
+  std::exception_ptr explained(const std::exception_ptr& error) const;
   void release();
 
+  /// Set once the device is.
+  std::optional<DeviceWatch> watch_;
   std::optional<LoadedCheckpoint> checkpoint_;
   /// Kept until a resume in another folder has succeeded.
   std::optional<LogDir> log_dir_before_resume_;

@@ -346,9 +346,10 @@ void FitLoop::conclude() {
   Collectives& collectives = state_.collectives;
   save_position();
   // What follows the fit in `main` must again draw the same numbers on every rank.
-  if (collectives.world_size() > 1)
-    generators_.load_state_dict(
-        collectives.broadcast_state(State::dict({{"cpu", generators_.state_dict()["cpu"]}})));
+  if (collectives.world_size() > 1) {
+    const State first = collectives.broadcast_state(State::dict({{"cpu", generators_.state_dict()["cpu"]}}));
+    if (!collectives.is_global_zero()) generators_.load_state_dict(first);
+  }
 
   // A signal that came after the last step is still the caller's to know.
   agree();

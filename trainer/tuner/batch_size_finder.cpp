@@ -35,9 +35,12 @@ bool is_out_of_memory(const std::exception& error) {
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
       dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
     return true;
-  constexpr std::array signs = {"can't allocate memory", "out of memory", "_STATUS_ALLOC_FAILED"};
+  // cuDNN tries one algorithm after another, and says only that none was left.
+  constexpr std::array kSigns = {"can't allocate memory",    "out of memory",
+                                 "_STATUS_ALLOC_FAILED",     "_ALLOCATION_FAILED",
+                                 "unable to find an engine", "Unable to find a valid cuDNN algorithm"};
   const std::string message = internal::message_of(error);
-  return std::ranges::any_of(signs,
+  return std::ranges::any_of(kSigns,
                              [&](const char* sign) { return message.find(sign) != std::string::npos; });
 }
 
@@ -54,12 +57,14 @@ Trainer trial_trainer(const TrainerOptions& options, bool quiet) {
   return trainer;
 }
 
-TrialOutcome try_batch_size(Trainer trainer, Module& module, const DataLoader& loader) {
+TrialOutcome try_batch_size(Trainer trainer, Module& module, const DataLoader& loader,
+                            std::string& last_error) {
   if (loader.size() == 0) return TrialOutcome::exceeds_data;
   try {
     internal::run_trial(trainer, module, loader, std::make_shared<internal::TrialCallback>());
   } catch (const std::exception& error) {
     if (!is_out_of_memory(error)) throw;
+    last_error = internal::message_of(error);
     return TrialOutcome::out_of_memory;
   }
   return loader.size() == 1 ? TrialOutcome::holds_all_data : TrialOutcome::fits;
@@ -72,17 +77,18 @@ int64_t scale_batch_size(const TrainerOptions& trainer_options, Module& module,
                          const ScaleBatchSizeOptions& options) {
   check_search(options);
   const TrainerOptions for_trials = internal::trial_options(trainer_options, options.steps_per_trial);
-  constexpr std::array verdicts = {"fits", "fits, and holds all the data", "is more than the data",
-                                   "runs out of memory"};
+  constexpr std::array kVerdicts = {"fits", "fits, and holds all the data", "is more than the data",
+                                    "runs out of memory"};
   int64_t fitting = 0;
   std::optional<int64_t> failing;
   bool ran_out = false;
+  std::string last_error;
   int64_t size = options.init_val;
   for (int trial = 0; trial < options.max_trials && size > fitting; ++trial) {
     Trainer trainer = trial_trainer(for_trials, trial > 0);
-    const TrialOutcome outcome = try_batch_size(std::move(trainer), module, make_loader(size));
+    const TrialOutcome outcome = try_batch_size(std::move(trainer), module, make_loader(size), last_error);
     rank_zero_info(
-        internal::str("scale_batch_size: ", size, " ", verdicts[static_cast<size_t>(outcome)], "."));
+        internal::str("scale_batch_size: ", size, " ", kVerdicts[static_cast<size_t>(outcome)], "."));
     ran_out = ran_out || outcome == TrialOutcome::out_of_memory;
     if (outcome == TrialOutcome::holds_all_data && !ran_out) return size;
     if (outcome == TrialOutcome::fits || outcome == TrialOutcome::holds_all_data) {
@@ -94,8 +100,10 @@ int64_t scale_batch_size(const TrainerOptions& trainer_options, Module& module,
     size = failing ? fitting + (*failing - fitting) / 2 : size + std::min(size, options.max_val - size);
   }
   if (fitting == 0) {
-    internal::misconfigured("scale_batch_size found no size that works, down to ", *failing, ". ",
-                            ran_out ? "Try a lower precision or a smaller model." : "The loader is empty.");
+    internal::misconfigured(
+        "scale_batch_size found no size that works, down to ", *failing, ". ",
+        ran_out ? "Try a lower precision or a smaller model. The last error was: " + last_error
+                : "The loader is empty.");
   }
   if (options.mode == "power" || !ran_out) return fitting;
   return std::max<int64_t>(1, static_cast<int64_t>(static_cast<double>(fitting) * (1 - options.margin)));

@@ -10,7 +10,7 @@ namespace levin::internal {
 constexpr auto kBelowAutogradKey = c10::DispatchKey::BackendSelect;
 // These are on only in a thread that includes them, and in the backward passes that it starts. They rank
 // above autograd and autocast, and LibTorch registers nothing for them.
-constexpr auto kDrawKey = c10::DispatchKey::DeferredInit;
+constexpr auto kRecurrentLayerKey = c10::DispatchKey::DeferredInit;
 constexpr auto kSyncBatchNormKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 /// The keys with which a kernel of `key` hands its call on.

@@ -189,6 +189,7 @@ TEST_CASE("A printed config reads back the same, for every option") {
                                   .limit_val_batches = 0.0,
                                   .log_every_n_steps = 1,
                                   .logger = false,
+                                  .matmul_precision = "high",
                                   .max_epochs = 3,
                                   .max_steps = 9'007'199'254'740'993,
                                   .max_time = "00:12:00:00",

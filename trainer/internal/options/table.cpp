@@ -208,6 +208,9 @@ std::vector<OptionSpec> output_options() {
 std::vector<OptionSpec> speed_options() {
   return {
       row(FIELD(channels_last), "[BOOL]", "Store convolutions' weights, and so their results, channels-last"),
+      row(FIELD(matmul_precision), "NAME",
+          "Float32 matrix products: highest, high (TF32) or medium; null leaves it alone",
+          OneOf{{"", "highest", "high", "medium"}}),
       row(FIELD(onednn_matmul), "[BOOL]",
           "Multiply float32 matrices on the CPU with oneDNN, where it is installed"),
       row(FIELD(benchmark), "[BOOL]", "Turn cuDNN's autotuner on or off"),

@@ -64,8 +64,8 @@ void run_trial(Trainer& trainer, Module& module, Data& data, const std::shared_p
   FirstError error;
   error.attempt(
       [&] { trainer.fit(module, data, {.callbacks = std::vector<std::shared_ptr<Callback>>{callback}}); });
-  snapshot.restore();
-  precision.restore();
+  error.attempt([&] { snapshot.restore(); });
+  error.attempt([&] { precision.restore(); });
   error.rethrow();
 }
 

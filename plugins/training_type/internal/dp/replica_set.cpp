@@ -1,4 +1,4 @@
-#include <levin/accelerators/internal/stream_transfer.h>
+#include <levin/core/internal/device_copies.h>
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/text.h>
 #include <levin/data/internal/draws.h>
@@ -16,22 +16,6 @@
 namespace levin::internal {
 namespace {
 
-/// Puts a device's random state back when the result ends.
-auto keep_generator_of(torch::Device device) {
-  at::Generator generator = at::globalContext().defaultGenerator(device);
-  const std::scoped_lock lock(generator.mutex());
-  return c10::make_scope_exit([generator, state = generator.get_state()]() mutable {
-    const std::scoped_lock restoring(generator.mutex());
-    generator.set_state(state);
-  });
-}
-
-void seed_generator_of(torch::Device device, uint64_t seed) {
-  at::Generator generator = at::globalContext().defaultGenerator(device);
-  const std::scoped_lock lock(generator.mutex());
-  generator.set_current_seed(seed);
-}
-
 Batch chunk_on(const BatchChunk& chunk, torch::Device device) {
   return chunk.batch
       .map_tensors([&](const torch::Tensor& tensor) { return copy_without_waiting(tensor, device); })
@@ -42,8 +26,8 @@ Batch chunk_on(const BatchChunk& chunk, torch::Device device) {
 
 ReplicaSet::ReplicaSet(torch::nn::Module& root, const Factory& replicate, std::vector<torch::Device> devices)
     : root_(root), devices_(std::move(devices)) {
-  const auto host_draws = keep_generator_of(torch::kCPU);
-  const auto root_draws = keep_generator_of(devices_.at(0));
+  const GeneratorFork host_draws(at::globalContext().defaultGenerator(torch::kCPU));
+  const GeneratorFork root_draws(at::globalContext().defaultGenerator(devices_.at(0)));
   for (size_t index = 1; index < devices_.size(); ++index) {
     const c10::DeviceGuard guard(devices_[index]);
     std::shared_ptr<torch::nn::Module> replica = replicate();
@@ -59,6 +43,8 @@ ReplicaSet::ReplicaSet(torch::nn::Module& root, const Factory& replicate, std::v
 }
 
 std::vector<BatchChunk> ReplicaSet::run(const Batch& batch, uint64_t seed, const Work& work) {
+  batch_memory_.next_batch();
+  batch.for_each_tensor([&](const torch::Tensor& tensor) { batch_memory_.add(tensor); });
   std::vector<BatchChunk> chunks = scatter_batch(batch, devices_.size());
   update_replicas(root_, replicas_, std::span(devices_).subspan(1, chunks.size() - 1));
 
@@ -82,8 +68,11 @@ std::vector<BatchChunk> ReplicaSet::run(const Batch& batch, uint64_t seed, const
       // The device stays current between jobs: going back to device 0 could open a context there.
       c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
       const c10::StreamGuard on_stream(stream);
+      const at::Generator generator = at::globalContext().defaultGenerator(device);
+      std::optional<GeneratorFork> evaluation;
+      if (device != devices_.front() && !c10::GradMode::is_enabled()) evaluation.emplace(generator);
       // Seeding each step gives each device other draws, and leaves no state for a checkpoint to save.
-      if (device != devices_.front()) seed_generator_of(device, mix_seed({seed, index}));
+      if (device != devices_.front()) seed_generator(generator, mix_seed({seed, index}));
       const DrawScope host_draws(mix_seed({seed, index, 1}));
       return work(index, module(index), chunk_on(chunks[index], device));
     });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <levin/core/internal/device_copies.h>
 #include <levin/plugins/training_type/internal/dp/scatter_gather.h>
 
 #include <c10/core/thread_pool.h>
@@ -42,6 +43,7 @@ class ReplicaSet {
   /// One thread each, which lasts: CUDA's libraries keep their handles and plans for each thread.
   std::vector<std::unique_ptr<c10::ThreadPool>> threads_;
   uint64_t forward_calls_ = 0;
+  HeldMemory batch_memory_;
 };
 
 }  // namespace levin::internal
