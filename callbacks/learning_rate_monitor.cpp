@@ -2,7 +2,7 @@
 #include <levin/callbacks/internal/monitoring.h>
 #include <levin/callbacks/learning_rate_monitor.h>
 #include <levin/core/internal/text.h>
-#include <levin/optim/internal/algorithms.h>
+#include <levin/optim/algorithm.h>
 #include <levin/optim/optimizers.h>
 
 #include <c10/util/Type.h>
@@ -14,8 +14,7 @@ namespace levin {
 namespace {
 
 std::string optimizer_kind(const torch::optim::Optimizer& optimizer) {
-  const internal::Algorithm algorithm = internal::algorithm_of(optimizer);
-  if (algorithm != internal::Algorithm::unknown) return std::string(internal::name_of(algorithm));
+  if (const optim::Algorithm* algorithm = optim::algorithm_of(optimizer)) return algorithm->name();
   return internal::short_type_name(c10::demangle(typeid(optimizer).name()));
 }
 

@@ -1,13 +1,14 @@
 // The schedulers that users put together, from a function or from other schedulers.
 #include <levin/core/internal/text.h>
-#include <levin/optim/internal/schedule.h>
+#include <levin/core/messages.h>
+#include <levin/optim/schedule.h>
 
 #include <algorithm>
 
 namespace levin::optim {
 namespace {
 
-class LambdaLR final : public internal::Schedule {
+class LambdaLR final : public Schedule {
  public:
   LambdaLR(const OptimizerPtr& optimizer, LambdaLROptions options)
       : Schedule("lambda_lr", optimizer), functions_(std::move(options.lr_lambdas)) {
@@ -26,8 +27,7 @@ class LambdaLR final : public internal::Schedule {
   }
 
  private:
-  internal::Fields own_fields() override { return {{"lr_lambdas", &function_states_}}; }
-  void check() const override {}
+  Fields own_fields() override { return {{"lr_lambdas", &function_states_}}; }
   double rate(size_t group, double /*current*/) override {
     return base_lrs_[group] * functions_[group < functions_.size() ? group : 0](last_epoch_);
   }
@@ -37,28 +37,44 @@ class LambdaLR final : public internal::Schedule {
   State function_states_;
 };
 
-class SequentialLR final : public internal::StockScheduler {
+class SequentialLR final : public Scheduler {
  public:
   SequentialLR(const OptimizerPtr& optimizer, SequentialLROptions options)
-      : StockScheduler("sequential_lr", optimizer), milestones_(std::move(options.milestones)) {
-    for (const SchedulerPtr& scheduler : options.schedulers) {
-      auto stage = std::dynamic_pointer_cast<internal::Schedule>(scheduler);
-      const std::string option = internal::str("schedulers[", stages_.size(), "]");
-      if (!stage) {
-        internal::misconfigured(name_, ": ", option,
-                                " is null, a plateau, a sequence or a class of your own. ",
-                                "Give one of Levin's other schedulers; lambda_lr takes any function.");
+      : Scheduler("sequential_lr", optimizer), milestones_(std::move(options.milestones)) {
+    for (const SchedulerPtr& stage : options.schedulers) {
+      const std::string option = internal::str(name_, ": schedulers[", stages_.size(), "]");
+      if (!stage || stage->needs_metric()) {
+        internal::misconfigured(option,
+                                " is null or a plateau. Give a scheduler that follows the step count.");
       }
       if (stage->optimizer() != optimizer || std::ranges::count(stages_, stage) > 0) {
-        internal::misconfigured(name_, ": ", option, " belongs to another optimizer, or is listed twice. ",
+        internal::misconfigured(option, " belongs to another optimizer, or is listed twice. ",
                                 "Make each one anew, with the same optimizer.");
       }
-      stages_.push_back(std::move(stage));
+      if (!std::dynamic_pointer_cast<Scheduler>(stage)) {
+        rank_zero_warn(option +
+                       " is a plain LRScheduler, so its turn begins at the optimizer's initial rates. "
+                       "If its constructor reads or sets rates, derive it from optim::Schedule.");
+      }
+      stages_.push_back(stage);
     }
     require(!stages_.empty(), "schedulers", "[]", "Give one or more.");
     check();
-    for (const auto& stage : stages_) stage->rewind();
-    stages_[current_stage()]->restart(true);
+    for (size_t g = 0; g < group_count(); ++g) notes(g).try_emplace("initial_lr", group_options(g).get_lr());
+    rewind();
+    restart(true);
+  }
+
+  void rewind() final {
+    last_epoch_ = -1;
+    for (const SchedulerPtr& stage : stages_) {
+      if (auto* scheduler = dynamic_cast<Scheduler*>(stage.get())) scheduler->rewind();
+    }
+  }
+
+  void restart(bool is_first) final {
+    last_epoch_ = 0;
+    start_stage(is_first);
     last_lr_ = current_rates();
   }
 
@@ -66,12 +82,12 @@ class SequentialLR final : public internal::StockScheduler {
     ++last_epoch_;
     const size_t stage = current_stage();
     const bool starts = stage > 0 && milestones_[stage - 1] == last_epoch_;
-    starts ? stages_[stage]->restart(false) : stages_[stage]->step();
+    starts ? start_stage(false) : stages_[stage]->step();
     last_lr_ = current_rates();
   }
 
   State state_dict() const override {
-    State state = StockScheduler::state_dict();
+    State state = Scheduler::state_dict();
     State stages = State::list();
     for (const auto& stage : stages_) stages.push_back(stage->state_dict());
     state.set("_schedulers", std::move(stages));
@@ -94,17 +110,21 @@ class SequentialLR final : public internal::StockScheduler {
   }
 
  private:
+  void start_stage(bool is_first) {
+    auto* stage = dynamic_cast<Scheduler*>(stages_[current_stage()].get());
+    stage ? stage->restart(is_first) : Scheduler::restart(is_first);
+  }
   void load_all(const State& state) {
-    StockScheduler::load_state_dict(state);
+    Scheduler::load_state_dict(state);
     for (size_t i = 0; i < stages_.size(); ++i) stages_[i]->load_state_dict(state["_schedulers"][i]);
   }
   size_t current_stage() const {
     return static_cast<size_t>(std::ranges::upper_bound(milestones_, last_epoch_) - milestones_.begin());
   }
-  internal::Fields fields() override {
+  Fields fields() override {
     return {{"_milestones", &milestones_},
             {"last_epoch", &last_epoch_},
-            {"_last_lr", &last_lr_, internal::Field::Role::optional}};
+            {"_last_lr", &last_lr_, Field::Role::optional}};
   }
   void check() const final {
     require(milestones_.size() + 1 == stages_.size() && std::ranges::is_sorted(milestones_), "milestones",
@@ -113,7 +133,7 @@ class SequentialLR final : public internal::StockScheduler {
   }
 
   std::vector<int64_t> milestones_;
-  std::vector<std::shared_ptr<internal::Schedule>> stages_;
+  std::vector<SchedulerPtr> stages_;
   std::vector<double> last_lr_;
   int64_t last_epoch_ = 0;
 };
@@ -121,7 +141,7 @@ class SequentialLR final : public internal::StockScheduler {
 }  // namespace
 
 SchedulerPtr lambda_lr(OptimizerPtr optimizer, LambdaLROptions options) {
-  return internal::make_schedule<LambdaLR>(optimizer, std::move(options));
+  return make_schedule<LambdaLR>(optimizer, std::move(options));
 }
 
 SchedulerPtr sequential_lr(OptimizerPtr optimizer, SequentialLROptions options) {

@@ -1,5 +1,7 @@
 // The schedulers whose rate rises as well as falls.
-#include <levin/optim/internal/schedule.h>
+#include <levin/core/internal/text.h>
+#include <levin/optim/internal/group_notes.h>
+#include <levin/optim/schedule.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,10 +10,6 @@
 
 namespace levin::optim {
 namespace {
-
-using internal::Field;
-using internal::Fields;
-using internal::Schedule;
 
 bool all_positive(const std::vector<double>& values) {
   return std::ranges::all_of(values, [](double value) { return value > 0; });
@@ -93,7 +91,7 @@ class CyclicLR final : public Schedule {
             "Choose cycle or iterations.");
     require(!base_momentums_.empty() && !max_momentums_.empty(), "max_momentums", "[]",
             "Give one for each group.");
-    if (o_.cycle_momentum) has_betas();
+    if (o_.cycle_momentum) require_momentum();
   }
   void prepare() override {
     for (size_t g = 0; g < group_count(); ++g) {
@@ -181,11 +179,11 @@ class OneCycleLR final : public Schedule {
     for (const State& phase : phases_.values()) {
       require(phase["end_step"].is_number(), "end_step", phase["end_step"], "Give a number.");
       for (const char* key : {"start_lr", "end_lr", "start_momentum", "end_momentum"}) {
-        require(std::ranges::count(internal::GroupNotes::keys, phase[key].as_string()) == 1, key, phase[key],
+        require(std::ranges::count(internal::GroupNotes::kKeys, phase[key].as_string()) == 1, key, phase[key],
                 "Name one of a group's rates or momentums.");
       }
     }
-    if (o_.cycle_momentum) has_betas();
+    if (o_.cycle_momentum) require_momentum();
   }
   void prepare() override {
     for (size_t g = 0; g < group_count(); ++g) {
@@ -235,15 +233,15 @@ class OneCycleLR final : public Schedule {
 
 SchedulerPtr cosine_annealing_warm_restarts(OptimizerPtr optimizer,
                                             CosineAnnealingWarmRestartsOptions options) {
-  return internal::make_schedule<WarmRestarts>(optimizer, options);
+  return make_schedule<WarmRestarts>(optimizer, options);
 }
 
 SchedulerPtr cyclic_lr(OptimizerPtr optimizer, CyclicLROptions options) {
-  return internal::make_schedule<CyclicLR>(optimizer, std::move(options));
+  return make_schedule<CyclicLR>(optimizer, std::move(options));
 }
 
 SchedulerPtr one_cycle_lr(OptimizerPtr optimizer, OneCycleLROptions options) {
-  return internal::make_schedule<OneCycleLR>(optimizer, std::move(options));
+  return make_schedule<OneCycleLR>(optimizer, std::move(options));
 }
 
 }  // namespace levin::optim

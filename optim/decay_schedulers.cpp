@@ -1,14 +1,11 @@
 // The schedulers that work on each group's current rate.
-#include <levin/optim/internal/schedule.h>
+#include <levin/optim/schedule.h>
 
 #include <cmath>
 #include <numbers>
 
 namespace levin::optim {
 namespace {
-
-using internal::Fields;
-using internal::Schedule;
 
 class StepLR final : public Schedule {
  public:
@@ -182,31 +179,31 @@ class CosineAnnealingLR final : public Schedule {
 }  // namespace
 
 SchedulerPtr step_lr(OptimizerPtr optimizer, StepLROptions options) {
-  return internal::make_schedule<StepLR>(optimizer, options);
+  return make_schedule<StepLR>(optimizer, options);
 }
 
 SchedulerPtr multi_step_lr(OptimizerPtr optimizer, MultiStepLROptions options) {
-  return internal::make_schedule<MultiStepLR>(optimizer, std::move(options));
+  return make_schedule<MultiStepLR>(optimizer, std::move(options));
 }
 
 SchedulerPtr exponential_lr(OptimizerPtr optimizer, ExponentialLROptions options) {
-  return internal::make_schedule<ExponentialLR>(optimizer, options);
+  return make_schedule<ExponentialLR>(optimizer, options);
 }
 
 SchedulerPtr linear_lr(OptimizerPtr optimizer, LinearLROptions options) {
-  return internal::make_schedule<LinearLR>(optimizer, options);
+  return make_schedule<LinearLR>(optimizer, options);
 }
 
 SchedulerPtr constant_lr(OptimizerPtr optimizer, ConstantLROptions options) {
-  return internal::make_schedule<ConstantLR>(optimizer, options);
+  return make_schedule<ConstantLR>(optimizer, options);
 }
 
 SchedulerPtr polynomial_lr(OptimizerPtr optimizer, PolynomialLROptions options) {
-  return internal::make_schedule<PolynomialLR>(optimizer, options);
+  return make_schedule<PolynomialLR>(optimizer, options);
 }
 
 SchedulerPtr cosine_annealing_lr(OptimizerPtr optimizer, CosineAnnealingLROptions options) {
-  return internal::make_schedule<CosineAnnealingLR>(optimizer, options);
+  return make_schedule<CosineAnnealingLR>(optimizer, options);
 }
 
 }  // namespace levin::optim

@@ -1,6 +1,6 @@
 #include <levin/core/internal/text.h>
+#include <levin/optim/algorithm.h>
 #include <levin/optim/fused_optimizer.h>
-#include <levin/optim/internal/algorithms.h>
 #include <levin/optim/internal/archive.h>
 #include <levin/optim/optimizer_state.h>
 
@@ -46,16 +46,15 @@ void FusedOptimizer::step_unless(const torch::Tensor& found_inf) {
 }
 
 void FusedOptimizer::save(torch::serialize::OutputArchive& archive) const {
-  if (internal::algorithm_of(*this) == internal::Algorithm::unknown) return;
-  const State saved = state_dict(*this);
-  internal::write_archive(State::dict({{"state", with_text_keys(saved["state"])},
-                                       {"param_groups", with_text_keys(saved["param_groups"])}}),
-                          archive);
+  if (algorithm_of(*this) == nullptr) return;
+  State saved = state_dict(*this);
+  for (const char* key : {"state", "param_groups"}) saved.set(key, with_text_keys(saved[key]));
+  internal::write_archive(saved, archive);
 }
 
 void FusedOptimizer::load(torch::serialize::InputArchive& archive) {
-  if (internal::algorithm_of(*this) == internal::Algorithm::unknown) return;
-  const State saved = internal::read_archive(archive);
+  if (algorithm_of(*this) == nullptr) return;
+  State saved = internal::read_archive(archive);
   const State& entries = saved["state"];
   State numbered = State::dict();
   for (const State& group : saved["param_groups"].values()) {
@@ -63,8 +62,9 @@ void FusedOptimizer::load(torch::serialize::InputArchive& archive) {
       if (const State* entry = entries.find(internal::str(id))) numbered.set(id, *entry);
     }
   }
-  load_state_dict(*this, State::dict({{"state", numbered},
-                                      {"param_groups", State::list(saved["param_groups"].values())}}));
+  saved.set("state", numbered);
+  saved.set("param_groups", State::list(saved["param_groups"].values()));
+  load_state_dict(*this, saved);
 }
 
 }  // namespace levin::optim

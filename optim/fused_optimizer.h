@@ -8,7 +8,7 @@
 namespace levin::optim {
 
 /// An optimizer that can skip a step on the device, so that loss scaling needs no host read.
-/// `sgd`, `adam` and `adamw` make these.
+/// `sgd`, `adam` and `adamw` make these. One of your own is an Algorithm as well.
 class FusedOptimizer : public torch::optim::Optimizer {
  public:
   torch::Tensor step(LossClosure closure = nullptr) override;
@@ -23,7 +23,8 @@ class FusedOptimizer : public torch::optim::Optimizer {
   /// Starts without groups.
   explicit FusedOptimizer(std::unique_ptr<torch::optim::OptimizerOptions> defaults);
 
-  /// Runs with gradients off. `found_inf` is undefined if the step is sure to happen.
+  /// Runs with gradients off. `found_inf` is undefined if the step is sure to happen. Otherwise it is
+  /// a float32 scalar on the device, and where it is 1 the weights and the state must stay as they are.
   virtual void update(torch::optim::OptimizerParamGroup& group, const torch::Tensor& found_inf) = 0;
 };
 

@@ -16,12 +16,9 @@
 namespace levin::optim {
 namespace {
 
-using internal::Algorithm;
-using internal::Field;
-
 State saved_entry(internal::ParamState& state) {
   State entry = State::dict();
-  for (const Field& field : internal::state_fields(state)) {
+  for (const Field& field : fields_of(state)) {
     State value = field.get();
     if (field.name == "step") {
       // A copy, since Levin's Adam counts in place; on the host, where Python's keeps it.
@@ -33,15 +30,15 @@ State saved_entry(internal::ParamState& state) {
   return entry;
 }
 
-State saved_options(const torch::optim::Optimizer& optimizer, size_t group, Algorithm algorithm) {
+State saved_options(const torch::optim::Optimizer& optimizer, size_t group, const Algorithm* algorithm) {
   State options = State::dict();
   try {
     options = group_options(optimizer, group);
   } catch (const c10::Error&) {
-    // Options of the user's own need not override get_lr or clone.
-    if (algorithm != Algorithm::unknown) throw;
+    // Options of the user's own need not override get_lr.
+    if (algorithm != nullptr) throw;
   }
-  const State implied = internal::implied_options(algorithm);
+  const State implied = algorithm ? algorithm->implied_options() : State();
   for (const State& key : implied.keys()) {
     if (!options.contains(key)) options.set(key, implied[key]);
   }
@@ -63,17 +60,18 @@ State saved_archive(const torch::optim::Optimizer& optimizer) {
   return {};
 }
 
-torch::Dtype state_dtype(const torch::Tensor& tensor, const torch::Tensor& parameter) {
+torch::Dtype state_dtype(const Field& field, const torch::Tensor& tensor, const torch::Tensor& parameter) {
+  if (field.keeps_type || c10::isIntegralType(tensor.scalar_type(), true)) return tensor.scalar_type();
   const bool may_be_a_masters = tensor.scalar_type() == torch::kFloat32 && parameter.element_size() == 2;
   return may_be_a_masters ? torch::kFloat32 : parameter.scalar_type();
 }
 
 void lay_out(internal::ParamState& state, const torch::Tensor& parameter, bool copy) {
-  for (const Field& field : internal::state_fields(state)) {
+  for (const Field& field : fields_of(state)) {
     field.set(field.get().map_tensors([&](const torch::Tensor& tensor) {
       if (field.name == "step")
         return tensor.to(parameter.device(), torch::kFloat32, false, copy).reshape({});
-      const torch::Dtype dtype = state_dtype(tensor, parameter);
+      const torch::Dtype dtype = state_dtype(field, tensor, parameter);
       if (field.role != Field::Role::moment) return tensor.to(parameter.device(), dtype, false, copy);
       const bool stays = !copy && internal::has_layout(tensor, parameter, dtype);
       return stays ? tensor : internal::copy_with_layout(tensor, parameter, dtype);
@@ -81,14 +79,34 @@ void lay_out(internal::ParamState& state, const torch::Tensor& parameter, bool c
   }
 }
 
+torch::Device first_device(const torch::optim::Optimizer& optimizer) {
+  const std::vector<torch::Tensor> parameters = parameters_of(optimizer);
+  return parameters.empty() ? torch::kCPU : parameters[0].device();
+}
+
+State on_device(const State& values, torch::Device device, bool copy) {
+  return values.map_tensors([&](const torch::Tensor& tensor) { return tensor.to(device, false, copy); });
+}
+
+void load_own_fields(torch::optim::Optimizer& optimizer, const State& saved) {
+  const Fields fields = internal::own_fields(optimizer);
+  const State* values = saved.find(internal::kFieldsKey);
+  const State before = fields_to_dict(fields);
+  try {
+    load_fields(fields, values ? on_device(*values, first_device(optimizer), true) : State(),
+                "this optimizer");
+  } catch (const CheckpointError&) {
+    load_fields(fields, before, "this optimizer");
+    throw;
+  }
+}
+
 void load_unknown(torch::optim::Optimizer& optimizer, const State& values) {
   const std::string name = c10::demangle(typeid(optimizer).name());
   if (values.is_none())
     return rank_zero_warn(internal::str("The state of ", name, " was not saved, and starts anew."));
-  const std::vector<torch::Tensor> parameters = parameters_of(optimizer);
   try {
-    internal::load_through_archive(optimizer, values,
-                                   parameters.empty() ? torch::kCPU : parameters[0].device());
+    internal::load_through_archive(optimizer, values, first_device(optimizer));
   } catch (const c10::Error& error) {
     throw CheckpointError(
         internal::str(name, " could not load its saved state: ", internal::message_of(error)));
@@ -98,7 +116,7 @@ void load_unknown(torch::optim::Optimizer& optimizer, const State& values) {
 }  // namespace
 
 State state_dict(const torch::optim::Optimizer& optimizer, const ParameterNamer& namer) {
-  const Algorithm algorithm = internal::algorithm_of(optimizer);
+  const Algorithm* algorithm = algorithm_of(optimizer);
   const std::vector<std::string> names = internal::parameter_names(optimizer, namer);
   State entries = State::dict();
   State groups = State::list();
@@ -107,8 +125,8 @@ State state_dict(const torch::optim::Optimizer& optimizer, const ParameterNamer&
     State ids = State::list();
     State group_names = State::list();
     for (const torch::Tensor& parameter : internal::distinct(optimizer.param_groups()[g].params())) {
-      const auto state = optimizer.state().find(internal::state_key(parameter));
-      if (algorithm != Algorithm::unknown && state != optimizer.state().end()) {
+      const auto state = optimizer.state().find(state_key(parameter));
+      if (algorithm != nullptr && state != optimizer.state().end()) {
         entries.set(id, saved_entry(*state->second));
       }
       if (!names.empty()) group_names.push_back(names.at(id));
@@ -120,7 +138,9 @@ State state_dict(const torch::optim::Optimizer& optimizer, const ParameterNamer&
     groups.push_back(std::move(group));
   }
   State saved = State::dict({{"state", std::move(entries)}, {"param_groups", std::move(groups)}});
-  if (algorithm == Algorithm::unknown) saved.set(internal::archive_key, saved_archive(optimizer));
+  if (algorithm == nullptr) saved.set(internal::kArchiveKey, saved_archive(optimizer));
+  if (const Fields own = internal::own_fields(optimizer); !own.empty())
+    saved.set(internal::kFieldsKey, fields_to_dict(own));
   return saved;
 }
 
@@ -131,23 +151,24 @@ void check_state_dict(const torch::optim::Optimizer& optimizer, const State& sta
 
 void load_state_dict(torch::optim::Optimizer& optimizer, const State& state, const ParameterNamer& namer) {
   internal::SavedOptimizer saved(optimizer, state, namer);
-  const bool known = internal::algorithm_of(optimizer) != Algorithm::unknown;
+  load_own_fields(optimizer, state);
+  const bool known = algorithm_of(optimizer) != nullptr;
   if (known) {
     const torch::NoGradGuard no_grad;
     // The old state goes first, so that the device never holds both.
     optimizer.state().clear();
     for (auto& [parameter, entry] : saved.states) {
       lay_out(*entry, parameter, true);
-      optimizer.state()[internal::state_key(parameter)] = std::move(entry);
+      optimizer.state()[state_key(parameter)] = std::move(entry);
     }
   } else {
-    load_unknown(optimizer, state[internal::archive_key]);
+    load_unknown(optimizer, state[internal::kArchiveKey]);
   }
   const auto notes = internal::GroupNotes::find(optimizer);
   for (size_t g = 0; g < saved.groups.size(); ++g) {
     auto& options = optimizer.param_groups()[g].options();
     const State& values = saved.groups[g].options;
-    if (known) internal::load_fields(internal::option_fields(options), values, "this optimizer");
+    if (known) load_fields(fields_of(options), values, "this optimizer");
     if (!known && values.contains("lr")) options.set_lr(values["lr"].as_double());
     if (!notes) continue;
     for (const auto& [key, value] : saved.groups[g].notes) notes->of(g)[key] = value;
@@ -158,9 +179,11 @@ void load_state_dict(torch::optim::Optimizer& optimizer, const State& state, con
 void move_state(torch::optim::Optimizer& optimizer) {
   const torch::NoGradGuard no_grad;
   for (const torch::Tensor& parameter : parameters_of(optimizer)) {
-    const auto state = optimizer.state().find(internal::state_key(parameter));
+    const auto state = optimizer.state().find(state_key(parameter));
     if (state != optimizer.state().end()) lay_out(*state->second, parameter, false);
   }
+  for (const Field& field : internal::own_fields(optimizer))
+    field.set(on_device(field.get(), first_device(optimizer), false));
 }
 
 }  // namespace levin::optim

@@ -13,35 +13,62 @@ namespace {
 using internal::misconfigured;
 using ParameterSet = std::unordered_set<const void*>;
 
+std::string algorithm_name(const torch::optim::Optimizer& optimizer) {
+  const Algorithm* algorithm = algorithm_of(optimizer);
+  return algorithm ? algorithm->name() : "this optimizer";
+}
+
+// None among `values` stands for an option that is not set.
+void set_options(const torch::optim::Optimizer& optimizer, internal::GroupOptions& options,
+                 const State& values) {
+  if (!values.is_none() && !values.is_dict())
+    misconfigured("A parameter group's options=", values, " are no dict.");
+  const Fields fields = fields_of(options);
+  for (const State& name : values.keys()) {
+    const State& value = values[name];
+    if (value.is_none()) continue;
+    if (const auto field = std::ranges::find(fields, name.as_string(), &Field::name); field != fields.end()) {
+      field->set(value);
+    } else if (name == "lr") {
+      options.set_lr(value.as_double());
+    } else {
+      misconfigured("A parameter group sets ", name.as_string(), "=", value, ", but ",
+                    algorithm_name(optimizer),
+                    " has no such option. It has: ", internal::join(fields_to_dict(fields).keys()), ".");
+    }
+  }
+  const Algorithm* algorithm = algorithm_of(optimizer);
+  if (const auto problem = algorithm ? algorithm->find_bad_option(fields, false) : std::nullopt)
+    misconfigured(algorithm->name(), ": ", *problem);
+}
+
 std::unique_ptr<internal::GroupOptions> options_for(const torch::optim::Optimizer& optimizer,
                                                     const ParamGroup& group) {
+  const State values =
+      State::dict({{"amsgrad", group.amsgrad},
+                   {"betas", group.betas ? State::tuple({group.betas->first, group.betas->second}) : State()},
+                   {"dampening", group.dampening},
+                   {"decoupled_weight_decay", group.decoupled_weight_decay},
+                   {"eps", group.eps},
+                   {"lr", group.lr},
+                   {"maximize", group.maximize},
+                   {"momentum", group.momentum},
+                   {"name", group.name},
+                   {"nesterov", group.nesterov},
+                   {"weight_decay", group.weight_decay}});
   auto options = optimizer.defaults().clone();
-  if (group.lr) options->set_lr(*group.lr);
-  const internal::Fields fields = internal::option_fields(*options);
-  const std::string_view algorithm = internal::name_of(internal::algorithm_of(optimizer));
-  const std::pair<std::string_view, State> overrides[] = {
-      {"amsgrad", group.amsgrad},
-      {"betas", group.betas ? State::tuple({group.betas->first, group.betas->second}) : State()},
-      {"dampening", group.dampening},
-      {"decoupled_weight_decay", group.decoupled_weight_decay},
-      {"eps", group.eps},
-      {"maximize", group.maximize},
-      {"momentum", group.momentum},
-      {"name", group.name},
-      {"nesterov", group.nesterov},
-      {"weight_decay", group.weight_decay}};
-  for (const auto& [name, value] : overrides) {
-    if (value.is_none()) continue;
-    const auto field = std::ranges::find(fields, name, &internal::Field::name);
-    if (field == fields.end()) {
-      misconfigured("A parameter group sets ", name, "=", value, ", but ", algorithm,
-                    " has no such option. It has: ", internal::join(internal::fields_to_dict(fields).keys()),
-                    ".");
-    }
-    field->set(value);
-  }
-  if (const auto problem = internal::find_bad_option(fields)) misconfigured(algorithm, ": ", *problem);
+  set_options(optimizer, *options, values);
+  set_options(optimizer, *options, group.options);
   return options;
+}
+
+// Fields point at what they name, so even reading them takes a mutable object.
+internal::GroupOptions& options_at(const torch::optim::Optimizer& optimizer, size_t group) {
+  const auto& groups = optimizer.param_groups();
+  if (group >= groups.size()) {
+    misconfigured("There is no parameter group ", group, ": the optimizer has ", groups.size(), ".");
+  }
+  return const_cast<internal::GroupOptions&>(groups[group].options());
 }
 
 // LibTorch's own add_param_group would take an option that equals its default for one that is unset.
@@ -56,7 +83,7 @@ void append_group(torch::optim::Optimizer& optimizer, const ParamGroup& group, P
       refuse("it was computed from another tensor. Pass the module's parameters() themselves.");
     }
     if (parameter.layout() != torch::kStrided) refuse("it is sparse. Make it dense.");
-    if (!taken.insert(internal::state_key(parameter)).second) {
+    if (!taken.insert(state_key(parameter)).second) {
       refuse("it is in more than one parameter group. Keep it in one.");
     }
   }
@@ -67,7 +94,7 @@ OptimizerPtr with_groups(OptimizerPtr optimizer, const std::vector<ParamGroup>& 
   ParameterSet taken;
   for (const ParamGroup& group : groups) append_group(*optimizer, group, taken);
   if (taken.empty()) {
-    misconfigured(internal::name_of(internal::algorithm_of(*optimizer)), " got an empty parameter list. ",
+    misconfigured(algorithm_name(*optimizer), " got an empty parameter list. ",
                   "Register layers with register_module, and tensors with register_parameter.");
   }
   return optimizer;
@@ -119,27 +146,29 @@ OptimizerPtr adamw(std::vector<torch::Tensor> parameters, AdamWOptions options) 
 }
 
 void add_param_group(torch::optim::Optimizer& optimizer, const ParamGroup& group) {
-  if (internal::algorithm_of(optimizer) == internal::Algorithm::lbfgs) {
+  if (dynamic_cast<torch::optim::LBFGS*>(&optimizer)) {
     misconfigured("LBFGS takes one parameter group, so none can be added. Make a new optimizer.");
   }
   ParameterSet taken;
   for (const auto& existing : optimizer.param_groups()) {
-    for (const torch::Tensor& parameter : existing.params()) taken.insert(internal::state_key(parameter));
+    for (const torch::Tensor& parameter : existing.params()) taken.insert(state_key(parameter));
   }
   append_group(optimizer, group, taken);
   internal::add_missing_state(optimizer);
 }
 
 State group_options(const torch::optim::Optimizer& optimizer, size_t group) {
-  const auto& groups = optimizer.param_groups();
-  if (group >= groups.size()) {
-    misconfigured("There is no parameter group ", group, ": the optimizer has ", groups.size(), ".");
-  }
-  const auto options = groups[group].options().clone();
-  State values = internal::fields_to_dict(internal::option_fields(*options));
+  internal::GroupOptions& options = options_at(optimizer, group);
+  State values = fields_to_dict(fields_of(options));
   if (const State* name = values.find("name"); name && name->is_none()) values.erase("name");
-  if (!values.contains("lr")) values.set("lr", options->get_lr());
+  if (!values.contains("lr")) values.set("lr", options.get_lr());
   return values;
+}
+
+void set_group_options(torch::optim::Optimizer& optimizer, size_t group, const State& values) {
+  internal::GroupOptions& options = options_at(optimizer, group);
+  set_options(optimizer, *options.clone(), values);
+  set_options(optimizer, options, values);
 }
 
 }  // namespace levin::optim

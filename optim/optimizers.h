@@ -60,9 +60,11 @@ struct ParamGroup {
   std::optional<double> lr = {};
   std::optional<bool> maximize = {};
   std::optional<double> momentum = {};
-  /// Kept under "name" in the group's saved state. Only for Levin's optimizers.
+  /// Kept under "name" in the group's saved state. LibTorch's optimizers have no such option.
   std::optional<std::string> name = {};
   std::optional<bool> nesterov = {};
+  /// A dict of any further options, by the names of their fields.
+  State options = {};
   std::vector<torch::Tensor> params;
   std::optional<double> weight_decay = {};
 };
@@ -76,10 +78,12 @@ OptimizerPtr adam(const std::vector<ParamGroup>& groups, AdamOptions options = {
 OptimizerPtr adamw(std::vector<torch::Tensor> parameters, AdamWOptions options = {});
 OptimizerPtr adamw(const std::vector<ParamGroup>& groups, AdamWOptions options = {});
 
-/// Adds a group to one of Levin's or LibTorch's optimizers.
+/// Adds a group, whose options start as a copy of the optimizer's defaults.
 void add_param_group(torch::optim::Optimizer& optimizer, const ParamGroup& group);
 
 /// A group's options under Python's names, such as "lr", "betas" and "weight_decay".
 State group_options(const torch::optim::Optimizer& optimizer, size_t group);
+/// Sets the options that the dict `values` names. An error changes none of them.
+void set_group_options(torch::optim::Optimizer& optimizer, size_t group, const State& values);
 
 }  // namespace levin::optim

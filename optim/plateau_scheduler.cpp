@@ -1,14 +1,15 @@
-#include <levin/optim/internal/schedule.h>
+#include <levin/core/internal/text.h>
+#include <levin/optim/schedule.h>
 
 #include <limits>
 
 namespace levin::optim {
 namespace {
 
-class ReduceLROnPlateau final : public internal::StockScheduler {
+class ReduceLROnPlateau final : public Scheduler {
  public:
   ReduceLROnPlateau(OptimizerPtr optimizer, ReduceLROnPlateauOptions options)
-      : StockScheduler("reduce_lr_on_plateau", std::move(optimizer)), o_(std::move(options)) {
+      : Scheduler("reduce_lr_on_plateau", std::move(optimizer)), o_(std::move(options)) {
     if (o_.min_lrs.empty()) default_min_lr_ = o_.min_lr;
     o_.min_lrs = per_group("min_lrs", o_.min_lrs, o_.min_lr);
     check();
@@ -58,8 +59,8 @@ class ReduceLROnPlateau final : public internal::StockScheduler {
     }
   }
 
-  internal::Fields fields() override {
-    constexpr auto optional = internal::Field::Role::optional;
+  Fields fields() override {
+    constexpr auto optional = Field::Role::optional;
     return {{"factor", &o_.factor},
             {"default_min_lr", &default_min_lr_, optional},
             {"min_lrs", &o_.min_lrs},

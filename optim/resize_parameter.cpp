@@ -1,10 +1,12 @@
 #include <levin/core/internal/text.h>
-#include <levin/optim/internal/algorithms.h>
+#include <levin/optim/algorithm.h>
 #include <levin/optim/internal/layout.h>
+#include <levin/optim/optimizers.h>
 #include <levin/optim/resize_parameter.h>
 
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/variable.h>
+#include <torch/optim/lbfgs.h>
 #include <torch/utils.h>
 
 namespace levin::optim {
@@ -13,15 +15,15 @@ namespace {
 // Maps a tensor of the old shape to one of the new, with `fill` in the places that are new.
 using Reshape = std::function<torch::Tensor(const torch::Tensor& old, double fill)>;
 
-internal::GroupOptions& options_holding(torch::optim::Optimizer& optimizer, const torch::Tensor& parameter) {
-  const auto algorithm = internal::algorithm_of(optimizer);
-  if (algorithm == internal::Algorithm::lbfgs || algorithm == internal::Algorithm::unknown) {
-    internal::misconfigured("Levin cannot resize the state of ", internal::name_of(algorithm),
-                            ". Use SGD, Adam, AdamW, Adagrad or RMSprop.");
+State options_holding(torch::optim::Optimizer& optimizer, const torch::Tensor& parameter) {
+  if (algorithm_of(optimizer) == nullptr || dynamic_cast<torch::optim::LBFGS*>(&optimizer)) {
+    internal::misconfigured(
+        "Levin cannot resize the state of LBFGS, or of an optimizer that is no optim::Algorithm. ",
+        "Use SGD, Adam, AdamW, Adagrad or RMSprop, or derive yours from that class.");
   }
-  for (auto& group : optimizer.param_groups()) {
-    for (const torch::Tensor& candidate : group.params()) {
-      if (candidate.is_same(parameter)) return group.options();
+  for (size_t g = 0; g < optimizer.param_groups().size(); ++g) {
+    for (const torch::Tensor& candidate : optimizer.param_groups()[g].params()) {
+      if (candidate.is_same(parameter)) return group_options(optimizer, g);
     }
   }
   internal::misconfigured("The tensor to resize, ", State(parameter), ", is not one of this optimizer's ",
@@ -38,7 +40,7 @@ int64_t checked_dim(const torch::Tensor& parameter, int64_t dim) {
 
 // Computes everything before it changes anything, so that running out of memory loses nothing.
 void install(torch::optim::Optimizer& optimizer, const torch::Tensor& parameter, torch::Tensor weights,
-             const Reshape& reshape, double initial_moment) {
+             const Reshape& reshape, const State& options) {
   if (weights.dim() == parameter.dim()) weights = weights.contiguous(parameter.suggest_memory_format());
   std::vector<std::pair<torch::Tensor*, torch::Tensor>> changes;
   const auto change = [&](torch::Tensor& old, double fill) {
@@ -47,13 +49,18 @@ void install(torch::optim::Optimizer& optimizer, const torch::Tensor& parameter,
     changes.emplace_back(&old, internal::copy_with_layout(reshape(dense, fill), weights, old.scalar_type()));
   };
   change(parameter.mutable_grad(), 0);
-  if (const auto state = optimizer.state().find(internal::state_key(parameter));
-      state != optimizer.state().end()) {
-    for (const internal::Field& field : internal::state_fields(*state->second)) {
-      if (field.role == internal::Field::Role::moment) {
-        change(*std::get<torch::Tensor*>(field.variable), initial_moment);
-      }
+  const auto state = optimizer.state().find(state_key(parameter));
+  for (const Field& field : state == optimizer.state().end() ? Fields() : fields_of(*state->second)) {
+    if (field.role == Field::Role::moment) {
+      change(*std::get<torch::Tensor*>(field.variable),
+             algorithm_of(optimizer)->initial_moment(field.name, options));
+      continue;
     }
+    field.get().map_tensors([&](const torch::Tensor& tensor) {
+      if (tensor.dim() == 0) return tensor;
+      internal::misconfigured("Levin cannot resize the optimizer's '", field.name,
+                              "', which is neither a moment nor a scalar.");
+    });
   }
   for (auto& [target, value] : changes) *target = std::move(value);
   parameter.set_data(weights);
@@ -66,7 +73,7 @@ void install(torch::optim::Optimizer& optimizer, const torch::Tensor& parameter,
 
 void grow_parameter(torch::optim::Optimizer& optimizer, const torch::Tensor& parameter,
                     const torch::Tensor& values, int64_t dim) {
-  const double initial_moment = internal::initial_moment(options_holding(optimizer, parameter));
+  const State options = options_holding(optimizer, parameter);
   dim = checked_dim(parameter, dim);
   bool fits = values.defined() && values.dim() == parameter.dim();
   for (int64_t d = 0; fits && d < parameter.dim(); ++d)
@@ -79,13 +86,12 @@ void grow_parameter(torch::optim::Optimizer& optimizer, const torch::Tensor& par
   const auto pad = [&](const torch::Tensor& old, double fill) {
     return torch::cat({old, torch::full(values.sizes(), fill, old.options())}, dim);
   };
-  install(optimizer, parameter, torch::cat({parameter, values.to(parameter.options())}, dim), pad,
-          initial_moment);
+  install(optimizer, parameter, torch::cat({parameter, values.to(parameter.options())}, dim), pad, options);
 }
 
 void prune_parameter(torch::optim::Optimizer& optimizer, const torch::Tensor& parameter,
                      const torch::Tensor& keep, int64_t dim) {
-  options_holding(optimizer, parameter);
+  const State options = options_holding(optimizer, parameter);
   dim = checked_dim(parameter, dim);
   const int64_t size = parameter.size(dim);
   const bool is_vector = keep.defined() && keep.dim() == 1;
@@ -103,18 +109,18 @@ void prune_parameter(torch::optim::Optimizer& optimizer, const torch::Tensor& pa
   const auto pick = [&](const torch::Tensor& old, double /*fill*/) {
     return old.index_select(dim, indices.to(old.device()));
   };
-  install(optimizer, parameter, pick(parameter, 0), pick, 0);
+  install(optimizer, parameter, pick(parameter, 0), pick, options);
 }
 
 void replace_parameter(torch::optim::Optimizer& optimizer, const torch::Tensor& parameter,
                        const torch::Tensor& values) {
-  const double initial_moment = internal::initial_moment(options_holding(optimizer, parameter));
+  const State options = options_holding(optimizer, parameter);
   if (!values.defined()) internal::misconfigured("replace_parameter got an undefined tensor as its values.");
   const torch::NoGradGuard no_grad;
   const auto restart = [&](const torch::Tensor& old, double fill) {
     return torch::full({}, fill, old.options()).expand(values.sizes());
   };
-  install(optimizer, parameter, values.to(parameter.options(), false, true), restart, initial_moment);
+  install(optimizer, parameter, values.to(parameter.options(), false, true), restart, options);
   parameter.mutable_grad().reset();
 }
 

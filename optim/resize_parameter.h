@@ -5,7 +5,8 @@
 
 // These change a parameter together with its gradient and its optimizer state. They work in place, so
 // the module's member stays valid, and they keep the count of steps. During a fit, call them between
-// optimizer steps and then call `Context::parameters_changed`. LBFGS is refused.
+// optimizer steps and then call `Context::parameters_changed`. LBFGS is refused, and an
+// optimizer of your own must be an Algorithm.
 namespace levin::optim {
 
 /// Appends `values` along `dim`. Their state is that of weights which have never stepped.

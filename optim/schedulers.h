@@ -11,7 +11,7 @@
 #include <vector>
 
 // Names, defaults, values and saved state are those of Python's torch.optim.lr_scheduler. Each takes
-// one of Levin's optimizers or of LibTorch's, and sets its first rates at once. A parameter group
+// any optimizer, and sets its first rates at once. A parameter group
 // that is added later keeps the ratio that its rate then has to the first group's.
 namespace levin::optim {
 
@@ -155,8 +155,8 @@ struct LambdaLROptions {
 };
 SchedulerPtr lambda_lr(OptimizerPtr optimizer, LambdaLROptions options);
 
-/// Follows each of `schedulers` in turn, and starts the next at each milestone. They may be any of
-/// the above but a plateau.
+/// Follows each of `schedulers` in turn, and starts the next at each milestone. They may be any
+/// scheduler but a plateau, also a sequence or a Schedule of your own.
 struct SequentialLROptions {
   NamedOnly _ = {};
   std::vector<int64_t> milestones;

@@ -69,19 +69,29 @@ void flush_tiny_moments(const KernelCall& call, const AdamSettings& s) {
   }
 }
 
-class FusedAdam final : public optim::FusedOptimizer {
+struct FusedAdamState final : torch::optim::OptimizerCloneableParamState<FusedAdamState>, optim::FieldOwner {
+  optim::Fields fields() override {
+    constexpr auto kMoment = optim::Field::Role::moment;
+    return {{"step", &step},
+            {"exp_avg", &exp_avg, kMoment},
+            {"exp_avg_sq", &exp_avg_sq, kMoment},
+            {"max_exp_avg_sq", &max_exp_avg_sq, kMoment}};
+  }
+
+  /// A float32 scalar on the parameter's device, where an overflow can hold it back.
+  torch::Tensor step;
+  torch::Tensor exp_avg;
+  torch::Tensor exp_avg_sq;
+  torch::Tensor max_exp_avg_sq;
+};
+
+class FusedAdam final : public optim::FusedOptimizer, public StockAlgorithm {
  public:
-  explicit FusedAdam(std::unique_ptr<GroupOptions> defaults) : FusedOptimizer(std::move(defaults)) {}
+  FusedAdam(std::unique_ptr<GroupOptions> defaults, bool adamw)
+      : FusedOptimizer(std::move(defaults)), StockAlgorithm(adam_algorithm(adamw)) {}
 
  private:
-  FusedAdamState& state_of(const torch::Tensor& parameter) {
-    auto& slot = state_[state_key(parameter)];
-    if (!slot) slot = std::make_unique<FusedAdamState>();
-    auto& state = static_cast<FusedAdamState&>(*slot);
-    if (!state.step.defined()) state.step = torch::zeros({}, parameter.options().dtype(torch::kFloat32));
-    if (state.step.device() != parameter.device()) state.step = state.step.to(parameter.device());
-    return state;
-  }
+  std::unique_ptr<ParamState> new_state() const override { return std::make_unique<FusedAdamState>(); }
 
   void update(torch::optim::OptimizerParamGroup& group, const torch::Tensor& found_inf) override {
     static const auto coupled = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_fused_adam_", "");
@@ -95,7 +105,9 @@ class FusedAdam final : public optim::FusedOptimizer {
                       ". Build the layer with sparse(false), or give that parameter to SGD or Adagrad.");
       }
       KernelCall& call = calls.add(parameter, can_fuse(s.decoupled ? decoupled : coupled, parameter));
-      FusedAdamState& state = state_of(parameter);
+      auto& state = optim::state_of<FusedAdamState>(*this, parameter);
+      if (!state.step.defined()) state.step = torch::zeros({}, parameter.options().dtype(torch::kFloat32));
+      if (state.step.device() != parameter.device()) state.step = state.step.to(parameter.device());
       calls.add_moment(call, 0, state.exp_avg, parameter);
       calls.add_moment(call, 1, state.exp_avg_sq, parameter);
       if (s.amsgrad) calls.add_moment(call, 2, state.max_exp_avg_sq, parameter);
@@ -122,7 +134,8 @@ class FusedAdam final : public optim::FusedOptimizer {
 }  // namespace
 
 std::shared_ptr<optim::FusedOptimizer> make_fused_adam(std::unique_ptr<GroupOptions> defaults) {
-  return std::make_shared<FusedAdam>(std::move(defaults));
+  const bool adamw = dynamic_cast<torch::optim::AdamWOptions*>(defaults.get()) != nullptr;
+  return std::make_shared<FusedAdam>(std::move(defaults), adamw);
 }
 
 }  // namespace levin::internal

@@ -1,15 +1,38 @@
 #pragma once
 
 #include <levin/optim/fused_optimizer.h>
-#include <levin/optim/internal/algorithms.h>
+#include <levin/optim/internal/stock_algorithms.h>
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/optim/adam.h>
 
 #include <array>
 #include <memory>
 #include <vector>
 
 namespace levin::internal {
+
+/// Python's options that LibTorch's structs lack.
+struct ExtraOptions {
+  bool decoupled_weight_decay = false;
+  bool maximize = false;
+  std::optional<std::string> name;
+};
+
+/// The options of a fused optimizer's group. Code that expects LibTorch's `Base` works on them.
+template <class Base>
+struct FusedOptions final : Base, ExtraOptions, optim::FieldOwner {
+  FusedOptions(const Base& base, ExtraOptions extra) : Base(base), ExtraOptions(std::move(extra)) {}
+  std::unique_ptr<GroupOptions> clone() const override { return std::make_unique<FusedOptions>(*this); }
+  optim::Fields fields() override {
+    constexpr auto kOptional = optim::Field::Role::optional;
+    optim::Fields all = libtorch_fields(*this);
+    all.insert(all.end(), {{"maximize", &maximize, kOptional}, {"name", &name, kOptional}});
+    if (std::is_same_v<Base, torch::optim::AdamOptions>)
+      all.push_back({"decoupled_weight_decay", &decoupled_weight_decay, kOptional});
+    return all;
+  }
+};
 
 /// Each starts without groups. `defaults` is a FusedOptions of the algorithm's options.
 std::shared_ptr<optim::FusedOptimizer> make_fused_sgd(std::unique_ptr<GroupOptions> defaults);

@@ -28,9 +28,10 @@ void unfused_sgd(const KernelCall& call, const torch::optim::SGDOptions& options
   }
 }
 
-class FusedSGD final : public optim::FusedOptimizer {
+class FusedSGD final : public optim::FusedOptimizer, public StockAlgorithm {
  public:
-  explicit FusedSGD(std::unique_ptr<GroupOptions> defaults) : FusedOptimizer(std::move(defaults)) {}
+  explicit FusedSGD(std::unique_ptr<GroupOptions> defaults)
+      : FusedOptimizer(std::move(defaults)), StockAlgorithm(sgd_algorithm()) {}
 
  private:
   void update(torch::optim::OptimizerParamGroup& group, const torch::Tensor& found_inf) override {
@@ -42,7 +43,7 @@ class FusedSGD final : public optim::FusedOptimizer {
     // step unless there is dampening, and only then must we know whether the first step happens.
     const bool damped = options->momentum() != 0 && options->dampening() != 0;
     const auto starts = [&](const torch::Tensor& parameter) {
-      return damped && parameter.grad().defined() && state_.count(state_key(parameter)) == 0;
+      return damped && parameter.grad().defined() && state_.count(optim::state_key(parameter)) == 0;
     };
     if (found_inf.defined() && std::ranges::any_of(group.params(), starts) && found_inf.item<float>() != 0)
       return;
@@ -60,10 +61,8 @@ class FusedSGD final : public optim::FusedOptimizer {
       }
       KernelCall& call = calls.add(parameter, can_fuse_sgd(parameter), starts(parameter));
       if (options->momentum() == 0) continue;
-      auto& state = state_[state_key(parameter)];
-      if (!state) state = std::make_unique<torch::optim::SGDParamState>();
-      calls.add_moment(call, 0, static_cast<torch::optim::SGDParamState&>(*state).momentum_buffer(),
-                       parameter);
+      auto& state = optim::state_of<torch::optim::SGDParamState>(*this, parameter);
+      calls.add_moment(call, 0, state.momentum_buffer(), parameter);
     }
     calls.run(found_inf, [&](const KernelCall& call, const std::optional<torch::Tensor>& skip) {
       if (!call.fused) return unfused_sgd(call, *options, maximize);

@@ -24,8 +24,9 @@ std::shared_ptr<GroupNotes> GroupNotes::attach(const std::shared_ptr<torch::opti
   auto& entry = all.by_optimizer[optimizer.get()];
   std::shared_ptr<GroupNotes> notes = entry.lock();
   if (!notes) {
-    entry = notes = std::make_shared<GroupNotes>();
+    notes = std::make_shared<GroupNotes>();
     notes->owner = optimizer;
+    entry = notes;
   }
   return notes;
 }

@@ -16,27 +16,33 @@ template <class... Parts>
   throw CheckpointError(str("The saved optimizer state does not fit: ", parts...));
 }
 
-SavedOptimizer::Group read_group(const GroupOptions& current, const State& saved, Algorithm algorithm) {
+using optim::Field;
+
+SavedOptimizer::Group read_group(const GroupOptions& current, const State& saved,
+                                 const optim::Algorithm* algorithm) {
   SavedOptimizer::Group group;
-  if (algorithm == Algorithm::unknown) {
-    if (const State* lr = saved.find("lr")) group.options = State::dict({{"lr", lr->as_double()}});
-  } else {
-    const auto options = current.clone();
-    const Fields fields = option_fields(*options);
-    load_fields(fields, saved, name_of(algorithm));
-    if (const auto problem = find_bad_option(fields, true)) does_not_fit(*problem);
-    group.options = fields_to_dict(fields);
-    const State implied = implied_options(algorithm);
-    for (const char* key : {"maximize", "decoupled_weight_decay"}) {
-      const State* value = saved.find(key);
-      if (!value || group.options.contains(key) || !implied.contains(key) || *value == implied[key]) continue;
-      if (key == std::string_view("maximize") || group.options["weight_decay"].as_double() != 0) {
-        does_not_fit("it has ", key, "=", *value, ", which this ", name_of(algorithm), " cannot follow.");
-      }
-    }
-  }
-  for (const std::string_view key : GroupNotes::keys) {
+  for (const char* key : GroupNotes::kKeys) {
     if (const State* value = saved.find(key)) group.notes[key] = value->as_double();
+  }
+  if (algorithm == nullptr) {
+    if (const State* lr = saved.find("lr")) group.options = State::dict({{"lr", lr->as_double()}});
+    return group;
+  }
+  const auto options = current.clone();
+  const optim::Fields fields = optim::fields_of(*options);
+  if (fields.empty())
+    misconfigured("The options of ", algorithm->name(),
+                  " name no fields. Derive them from optim::FieldOwner.");
+  load_fields(fields, saved, algorithm->name());
+  if (const auto problem = algorithm->find_bad_option(fields, true)) does_not_fit(*problem);
+  group.options = fields_to_dict(fields);
+  const State implied = algorithm->implied_options();
+  for (const char* key : {"maximize", "decoupled_weight_decay"}) {
+    const State* value = saved.find(key);
+    if (!value || group.options.contains(key) || !implied.contains(key) || *value == implied[key]) continue;
+    if (key == std::string_view("maximize") || group.options["weight_decay"].as_double() != 0) {
+      does_not_fit("it has ", key, "=", *value, ", which this ", algorithm->name(), " cannot follow.");
+    }
   }
   return group;
 }
@@ -86,13 +92,6 @@ std::vector<State> ids_by_position(const State& saved_groups, const torch::optim
   return ids;
 }
 
-bool needs_moment(std::string_view name, const State& options) {
-  if (name == "max_exp_avg_sq") return options["amsgrad"].as_bool();
-  if (name == "grad_avg") return options["centered"].as_bool();
-  if (name == "momentum_buffer") return options["momentum"].as_double() != 0;
-  return true;
-}
-
 void check_history(const torch::optim::LBFGSParamState& state, const torch::optim::Optimizer& optimizer) {
   if (state.n_iter() == 0) return;
   int64_t weights = 0;
@@ -108,15 +107,20 @@ void check_history(const torch::optim::LBFGSParamState& state, const torch::opti
 std::unique_ptr<ParamState> read_state(const torch::optim::Optimizer& optimizer, const State& saved,
                                        const State& options, const torch::Tensor& parameter,
                                        const std::string& label) {
-  auto state = empty_state(optimizer);
-  const Fields fields = state_fields(*state);
-  load_fields(fields, saved, name_of(algorithm_of(optimizer)));
+  const optim::Algorithm& algorithm = *optim::algorithm_of(optimizer);
+  auto state = algorithm.new_state();
+  const optim::Fields fields = optim::fields_of(*state);
+  load_fields(fields, saved, algorithm.name());
+  for (const State& key : saved.keys()) {
+    if (saved[key].is_none() || std::ranges::count(fields, key.as_string(), &Field::name) > 0) continue;
+    does_not_fit(label, " has ", key, ", which ", algorithm.name(), " does not keep.");
+  }
   for (const Field& field : fields) {
     if (field.name == "step" && !(field.get().as_double() >= 0)) does_not_fit(label, " has a negative step.");
     if (field.role != Field::Role::moment) continue;
     const torch::Tensor& moment = *std::get<torch::Tensor*>(field.variable);
     if (!moment.defined()) {
-      if (needs_moment(field.name, options)) does_not_fit(label, " has no '", field.name, "'.");
+      if (algorithm.needs_moment(field.name, options)) does_not_fit(label, " has no '", field.name, "'.");
     } else if (moment.sizes() != parameter.sizes() || moment.is_complex() != parameter.is_complex()) {
       does_not_fit(label, " is ", State(parameter), ", but its '", field.name, "' is ", State(moment), ".");
     }
@@ -128,6 +132,11 @@ std::unique_ptr<ParamState> read_state(const torch::optim::Optimizer& optimizer,
 }
 
 }  // namespace
+
+optim::Fields own_fields(const torch::optim::Optimizer& optimizer) {
+  const auto* owner = dynamic_cast<const optim::FieldOwner*>(&optimizer);
+  return owner ? const_cast<optim::FieldOwner*>(owner)->fields() : optim::Fields();
+}
 
 std::vector<std::string> parameter_names(const torch::optim::Optimizer& optimizer,
                                          const optim::ParameterNamer& namer) {
@@ -144,7 +153,7 @@ std::vector<std::string> parameter_names(const torch::optim::Optimizer& optimize
 
 SavedOptimizer::SavedOptimizer(const torch::optim::Optimizer& optimizer, const State& saved,
                                const optim::ParameterNamer& namer) {
-  const Algorithm algorithm = algorithm_of(optimizer);
+  const optim::Algorithm* algorithm = optim::algorithm_of(optimizer);
   const State& saved_groups = saved["param_groups"];
   const State& entries = saved["state"];
   const auto& own_groups = optimizer.param_groups();
@@ -153,9 +162,13 @@ SavedOptimizer::SavedOptimizer(const torch::optim::Optimizer& optimizer, const S
     does_not_fit("it has ", saved_groups.size(), " parameter groups, and the optimizer has ",
                  own_groups.size(), ".");
   }
-  if (saved.contains(archive_key) != (algorithm == Algorithm::unknown)) {
+  if (saved.contains(kArchiveKey) != (algorithm == nullptr)) {
     does_not_fit(
         "it was saved by another class of optimizer. Configure that one, or load the weights alone.");
+  }
+  if (saved.contains(kFieldsKey) && own_fields(optimizer).empty()) {
+    does_not_fit("it has the fields ", join(saved[kFieldsKey].keys()),
+                 ", which this optimizer does not keep.");
   }
   groups.reserve(own_groups.size());
   for (size_t g = 0; g < own_groups.size(); ++g) {
@@ -165,7 +178,7 @@ SavedOptimizer::SavedOptimizer(const torch::optim::Optimizer& optimizer, const S
   const std::vector<std::string> names = parameter_names(optimizer, namer);
   std::vector<State> ids = ids_by_name(saved_groups, names);
   if (ids.empty()) ids = ids_by_position(saved_groups, optimizer);
-  if (algorithm == Algorithm::unknown) return;
+  if (algorithm == nullptr) return;
 
   size_t position = 0;
   for (size_t g = 0; g < own_groups.size(); ++g) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <levin/optim/internal/algorithms.h>
+#include <levin/optim/internal/stock_algorithms.h>
 #include <levin/optim/optimizer_state.h>
 
 #include <map>
@@ -10,14 +10,19 @@
 namespace levin::internal {
 
 /// Where the state of an optimizer class of the user's own is saved. None means that it could not be.
-inline constexpr std::string_view archive_key = "levin_archive";
+inline constexpr std::string_view kArchiveKey = "levin_archive";
+/// Where the fields of an optimizer that is a FieldOwner are saved.
+inline constexpr std::string_view kFieldsKey = "levin_fields";
+
+/// Empty unless the optimizer is a FieldOwner.
+optim::Fields own_fields(const torch::optim::Optimizer& optimizer);
 
 /// Saved state that has been matched with an optimizer and checked. It still shares the saved tensors.
 struct SavedOptimizer {
   struct Group {
     /// The saved values of the group's option fields.
     State options;
-    std::map<std::string_view, double> notes;
+    std::map<std::string, double> notes;
   };
 
   /// Throws a CheckpointError if `saved` does not fit.

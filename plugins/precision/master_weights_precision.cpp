@@ -1,5 +1,5 @@
 #include <levin/core/errors.h>
-#include <levin/optim/internal/algorithms.h>
+#include <levin/optim/algorithm.h>
 #include <levin/optim/internal/layout.h>
 #include <levin/optim/optimizer_state.h>
 #include <levin/plugins/precision/internal/casts.h>
@@ -11,15 +11,15 @@
 namespace levin {
 namespace {
 
-constexpr std::string_view masters_key = "master_weights";
+constexpr std::string_view kMastersKey = "master_weights";
 
 // Puts `replacement` in an optimizer's `place`, with the state of what was there.
 void substitute(torch::optim::Optimizer& optimizer, torch::Tensor& place, const torch::Tensor& replacement) {
   auto& states = optimizer.state();
-  if (const auto found = states.find(internal::state_key(place)); found != states.end()) {
+  if (const auto found = states.find(optim::state_key(place)); found != states.end()) {
     auto state = std::move(found->second);
     states.erase(found);
-    states[internal::state_key(replacement)] = std::move(state);
+    states[optim::state_key(replacement)] = std::move(state);
   }
   place = replacement;
 }
@@ -54,7 +54,7 @@ void MasterWeightsPrecision::unpark() {
   for (const auto& [name, parameter] : named_parameters_) {
     const State* weight = parked_.find(name);
     if (weight == nullptr || weight->as_tensor().sizes() != parameter.sizes()) continue;
-    masters_[internal::state_key(parameter)] = {
+    masters_[optim::state_key(parameter)] = {
         parameter, internal::copy_with_layout(weight->as_tensor(), parameter, torch::kFloat32)};
   }
   parked_ = State::dict();
@@ -71,7 +71,7 @@ void MasterWeightsPrecision::teardown() {
 State MasterWeightsPrecision::named_masters() const {
   State named = parked_;
   for (const auto& [name, parameter] : named_parameters_) {
-    const auto found = masters_.find(internal::state_key(parameter));
+    const auto found = masters_.find(optim::state_key(parameter));
     if (found != masters_.end()) named.set(name, found->second.weight.detach());
   }
   return named;
@@ -110,7 +110,7 @@ void MasterWeightsPrecision::lend_masters(Optimizer& optimizer) {
     for (size_t i = 0; i < groups[g].params().size(); ++i) {
       torch::Tensor& place = groups[g].params()[i];
       if (place.scalar_type() != torch::kFloat16 || !place.grad().defined()) continue;
-      Master& master = masters_[internal::state_key(place)];
+      Master& master = masters_[optim::state_key(place)];
       master.parameter = place;
       any_new |= refresh(master);
       master.weight.mutable_grad() = place.grad().to(torch::kFloat32);
@@ -173,12 +173,12 @@ void MasterWeightsPrecision::update() {
 
 State MasterWeightsPrecision::state_dict() const {
   State state = MixedPrecision::state_dict();
-  state.set(masters_key, named_masters());
+  state.set(kMastersKey, named_masters());
   return state;
 }
 
 void MasterWeightsPrecision::load_state_dict(const State& state) {
-  const State* saved = state.find(masters_key);
+  const State* saved = state.find(kMastersKey);
   if (saved && !(saved->is_dict() && std::ranges::all_of(saved->values(), &State::is_tensor))) {
     throw CheckpointError("The saved master weights are not a dict of names and tensors.");
   }

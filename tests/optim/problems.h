@@ -1,6 +1,6 @@
 #pragma once
 
-#include <levin/optim/internal/algorithms.h>
+#include <levin/optim/fields.h>
 #include <levin/optim/optimizer_state.h>
 #include <levin/optim/schedulers.h>
 
@@ -88,7 +88,7 @@ struct OptimizerProblem {
 
   template <class Class, class Options>
   void make(const optim::ParamGroup& group, Options options, const State& keywords) {
-    for (const internal::Field& field : internal::option_fields(options)) {
+    for (const optim::Field& field : optim::fields_of(options)) {
       if (keywords.contains(field.name)) field.set(keywords[field.name]);
     }
     optimizer = std::make_shared<Class>(group.params, options);

@@ -1,10 +1,8 @@
 #include <levin/core/errors.h>
 #include <levin/core/internal/text.h>
-#include <levin/optim/internal/fields.h>
+#include <levin/optim/fields.h>
 
-#include <c10/util/StringUtil.h>
-
-namespace levin::internal {
+namespace levin::optim {
 namespace {
 
 template <class T>
@@ -62,7 +60,7 @@ void Field::set(const State& value) const {
   try {
     std::visit([&](auto* target) { from_saved(value, *target); }, variable);
   } catch (const CheckpointError& error) {
-    throw CheckpointError(str("The saved '", name, "' is not usable. ", error.what()));
+    throw CheckpointError(internal::str("The saved '", name, "' is not usable. ", error.what()));
   }
 }
 
@@ -77,10 +75,11 @@ void load_fields(const Fields& fields, const State& saved, std::string_view owne
     if (const State* value = saved.find(field.name)) {
       field.set(*value);
     } else if (field.role == Field::Role::required) {
-      throw CheckpointError(str("The saved state has no '", field.name, "', so it is not that of ", owner,
-                                ". Configure what the run was saved with, or load its weights alone."));
+      throw CheckpointError(
+          internal::str("The saved state has no '", field.name, "', so it is not that of ", owner,
+                        ". Configure what the run was saved with, or load its weights alone."));
     }
   }
 }
 
-}  // namespace levin::internal
+}  // namespace levin::optim

@@ -1,23 +1,25 @@
 #include <levin/core/internal/saved_count.h>
 #include <levin/core/internal/text.h>
-#include <levin/optim/internal/algorithms.h>
-#include <levin/optim/internal/schedule.h>
+#include <levin/optim/internal/group_notes.h>
+#include <levin/optim/schedule.h>
 
 #include <cmath>
 
-namespace levin::internal {
+namespace levin::optim {
 
-StockScheduler::StockScheduler(std::string_view name, optim::OptimizerPtr optimizer)
-    : name_(name), optimizer_(std::move(optimizer)) {
+using internal::misconfigured;
+using internal::str;
+
+Scheduler::Scheduler(std::string name, OptimizerPtr optimizer)
+    : name_(std::move(name)), optimizer_(std::move(optimizer)) {
   if (!optimizer_) misconfigured(name_, " got a null optimizer. Make the optimizer first.");
   if (group_count() == 0) misconfigured(name_, " got an optimizer without parameter groups. Add one first.");
+  notes_ = internal::GroupNotes::attach(optimizer_);
 }
 
-State StockScheduler::state_dict() const {
-  return fields_to_dict(const_cast<StockScheduler*>(this)->fields());
-}
+State Scheduler::state_dict() const { return fields_to_dict(const_cast<Scheduler*>(this)->fields()); }
 
-void StockScheduler::load_state_dict(const State& state) {
+void Scheduler::load_state_dict(const State& state) {
   const State before = fields_to_dict(fields());
   // These mark the schedulers whose keys include all of exponential_lr's.
   for (const char* key : {"step_size", "milestones", "max_lrs"}) {
@@ -27,32 +29,44 @@ void StockScheduler::load_state_dict(const State& state) {
   }
   try {
     for (const char* key : {"last_epoch", "_step_count", "num_bad_epochs", "cooldown_counter"}) {
-      if (const State* counter = state.find(key)) saved_count(*counter, /*least=*/-1);
+      if (const State* counter = state.find(key)) internal::saved_count(*counter, /*least=*/-1);
     }
     load_fields(fields(), state, name_);
     check();
   } catch (const std::exception& error) {
     load_fields(fields(), before, name_);
-    throw CheckpointError(str("Cannot load the learning-rate schedule. ", message_of(error)));
+    throw CheckpointError(str("Cannot load the learning-rate schedule. ", internal::message_of(error)));
   }
 }
 
-std::vector<double> StockScheduler::per_group(std::string_view option, std::vector<double> each,
-                                              double all) const {
+void Scheduler::require(bool condition, std::string_view option, const State& value,
+                        std::string_view remedy) const {
+  if (condition) return;
+  misconfigured(name_, ": ", option, "=", value.is_string() ? value.as_string() : str(value),
+                " is not valid. ", remedy);
+}
+
+std::vector<double> Scheduler::per_group(std::string_view option, std::vector<double> each,
+                                         double all) const {
   if (each.empty()) each.assign(group_count(), all);
   require(each.size() == group_count(), option, State(each),
           str("Give one value for each of the ", group_count(), " parameter groups."));
   return each;
 }
 
-std::vector<double> StockScheduler::current_rates() const {
+std::vector<double> Scheduler::current_rates() const {
   std::vector<double> rates(group_count());
   for (size_t g = 0; g < rates.size(); ++g) rates[g] = group_options(g).get_lr();
   return rates;
 }
 
-Schedule::Schedule(std::string_view name, const optim::OptimizerPtr& optimizer)
-    : StockScheduler(name, optimizer), notes_(GroupNotes::attach(optimizer)) {}
+std::map<std::string, double>& Scheduler::notes(size_t group) const { return notes_->of(group); }
+
+void Scheduler::restart(bool /*is_first*/) {
+  for (size_t g = 0; g < group_count(); ++g) {
+    if (notes(g).contains("initial_lr")) group_options(g).set_lr(notes(g)["initial_lr"]);
+  }
+}
 
 Fields Schedule::fields() {
   Fields all = own_fields();
@@ -71,6 +85,7 @@ void Schedule::begin() {
     const double initial = notes(g).try_emplace("initial_lr", group_options(g).get_lr()).first->second;
     if (!has_own_rates) base_lrs_.push_back(initial);
   }
+  begun_ = true;
   step();
 }
 
@@ -80,17 +95,14 @@ void Schedule::step() {
 }
 
 void Schedule::restart(bool is_first) {
-  for (size_t g = 0; g < std::min(group_count(), base_lrs_.size()); ++g) {
-    group_options(g).set_lr(is_first ? notes(g).at("initial_lr") : base_lrs_[g]);
-  }
-  // A group that was added while an earlier schedule ran has its first rate in the notes.
-  for (size_t g = base_lrs_.size(); g < group_count(); ++g) {
-    if (notes(g).contains("initial_lr")) group_options(g).set_lr(notes(g)["initial_lr"]);
-  }
+  Scheduler::restart(is_first);
+  for (size_t g = 0; !is_first && g < std::min(group_count(), base_lrs_.size()); ++g)
+    group_options(g).set_lr(base_lrs_[g]);
   go_to(0);
 }
 
 void Schedule::go_to(int64_t epoch) {
+  if (!begun_) misconfigured(name_, " has not begun. Make it with optim::make_schedule.");
   std::vector<double> rates = current_rates();
   for (size_t g = base_lrs_.size(); g < rates.size(); ++g) {
     const double ratio = rates[0] > 0 ? rates[g] / rates[0] : 1;
@@ -114,18 +126,16 @@ void Schedule::go_to(int64_t epoch) {
   last_lr_ = std::move(rates);
 }
 
-bool Schedule::has_betas() const {
-  const Fields options = option_fields(group_options(0));
-  if (find_variable<Betas>(options, "betas")) return true;
-  require(find_variable<double>(options, "momentum") != nullptr, "cycle_momentum", "true",
-          "This optimizer has neither a momentum nor betas, so set it to false.");
-  return false;
+void Schedule::require_momentum() const {
+  const Fields options = fields_of(group_options(0));
+  require(find_variable<Betas>(options, "betas") || find_variable<double>(options, "momentum"),
+          "cycle_momentum", "true", "This optimizer has neither a momentum nor betas, so set it to false.");
 }
 
 void Schedule::set_momentum(size_t group, double value) const {
-  const Fields options = option_fields(group_options(group));
+  const Fields options = fields_of(group_options(group));
   if (auto* betas = find_variable<Betas>(options, "betas")) std::get<0>(*betas) = value;
   if (auto* momentum = find_variable<double>(options, "momentum")) *momentum = value;
 }
 
-}  // namespace levin::internal
+}  // namespace levin::optim

@@ -2,6 +2,8 @@
 
 #include <levin/core/state.h>
 
+#include <torch/optim/optimizer.h>
+
 #include <deque>
 #include <optional>
 #include <string>
@@ -10,27 +12,30 @@
 #include <variant>
 #include <vector>
 
-namespace levin::internal {
+namespace levin::optim {
 
 using Betas = std::tuple<double, double>;
 
-/// A variable of an optimizer or a scheduler, under the name that Python saves it by.
+/// A variable of an optimizer or a scheduler, under the name that it is saved by.
 struct Field {
   enum class Role {
     required,
     /// Saved state may lack it.
     optional,
-    /// A tensor that has one element for each of its parameter's.
+    /// A tensor that has one element for each of its parameter's, and is resized with it.
     moment,
   };
 
+  /// Must outlive the Field, as a literal does.
   std::string_view name;
   std::variant<bool*, int64_t*, double*, std::string*, Betas*, std::optional<int64_t>*,
                std::optional<double>*, std::optional<std::string>*, std::vector<int64_t>*,
-               std::vector<double>*, torch::Tensor*, std::deque<torch::Tensor>*,
+               std::vector<double>*, torch::Tensor*, std::vector<torch::Tensor>*, std::deque<torch::Tensor>*,
                std::optional<std::vector<torch::Tensor>>*, State*>
       variable;
   Role role = Role::required;
+  /// Without this, floating-point tensors in a parameter's state take that parameter's type.
+  bool keeps_type = false;
 
   State get() const;
   /// Throws a CheckpointError if `value` is of the wrong kind. Tensors are shared, not copied.
@@ -38,6 +43,18 @@ struct Field {
 };
 
 using Fields = std::vector<Field>;
+
+/// A second base for a group's options, a parameter's state or a whole optimizer. The fields that it
+/// names are what Levin saves, loads and moves.
+class FieldOwner {
+ public:
+  virtual ~FieldOwner() = default;
+  virtual Fields fields() = 0;
+};
+
+/// The fields of a FieldOwner, or of one of LibTorch's structs. Empty for any other.
+Fields fields_of(torch::optim::OptimizerOptions& options);
+Fields fields_of(torch::optim::OptimizerParamState& state);
 
 /// Null if there is no such field, or if it is of another type.
 template <class T>
@@ -54,4 +71,4 @@ State fields_to_dict(const Fields& fields);
 /// missing required field gives.
 void load_fields(const Fields& fields, const State& saved, std::string_view owner);
 
-}  // namespace levin::internal
+}  // namespace levin::optim
