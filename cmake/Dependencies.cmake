@@ -15,6 +15,11 @@ if(LEVIN_CUDA_HEADERS_MISSING)
                   "To add them: pip install 'cuda-toolkit[cccl,crt,nvml]', at the version that PyTorch uses.")
 endif()
 find_package(Threads REQUIRED)
+include("${CMAKE_CURRENT_LIST_DIR}/Zlib.cmake")
+find_path(LEVIN_ZLIB_INCLUDE_DIR zlib.h DOC "The folder that holds zlib.h")
+if(NOT LEVIN_ZLIB_INCLUDE_DIR)
+  set(LEVIN_ZLIB_INCLUDE_DIR "${CMAKE_CURRENT_LIST_DIR}/zlib_declarations")
+endif()
 
 # Sets LEVIN_<NAME>_INCLUDE_DIR to the folder that holds `header`. The other arguments say where to
 # fetch it from. Only headers are taken, so no target or install rule reaches a user's project.

@@ -1,4 +1,4 @@
-# Only the Fashion-MNIST reader needs zlib. Where it is not installed, its sources are fetched and
+# The Fashion-MNIST reader needs zlib's own header. Without that, its sources are fetched and
 # built here, because zlib's own CMake project would add itself to Levin's installation.
 find_package(ZLIB QUIET)
 if(NOT TARGET ZLIB::ZLIB)

@@ -6,7 +6,7 @@
 namespace levin::metrics {
 namespace {
 
-constexpr double unbounded = std::numeric_limits<double>::infinity();
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 torch::Tensor aggregated_value(const torch::Tensor& value) {
   if (!value.defined()) internal::misconfigured("A metric's update got an undefined tensor.");
@@ -42,17 +42,17 @@ void SumMetric::update(const torch::Tensor& value) { accumulate(prepared(value, 
 torch::Tensor SumMetric::initial() const { return torch::zeros({}, torch::kDouble); }
 
 void MinMetric::update(const torch::Tensor& value) {
-  const torch::Tensor values = prepared(value, unbounded);
-  accumulate(values.numel() > 0 ? values.min() : values.new_full({}, unbounded));
+  const torch::Tensor values = prepared(value, kUnbounded);
+  accumulate(values.numel() > 0 ? values.min() : values.new_full({}, kUnbounded));
 }
-torch::Tensor MinMetric::initial() const { return torch::full({}, unbounded, torch::kDouble); }
+torch::Tensor MinMetric::initial() const { return torch::full({}, kUnbounded, torch::kDouble); }
 torch::Tensor MinMetric::merge(const torch::Tensor& a, const torch::Tensor& b) const { return a.minimum(b); }
 
 void MaxMetric::update(const torch::Tensor& value) {
-  const torch::Tensor values = prepared(value, -unbounded);
-  accumulate(values.numel() > 0 ? values.max() : values.new_full({}, -unbounded));
+  const torch::Tensor values = prepared(value, -kUnbounded);
+  accumulate(values.numel() > 0 ? values.max() : values.new_full({}, -kUnbounded));
 }
-torch::Tensor MaxMetric::initial() const { return torch::full({}, -unbounded, torch::kDouble); }
+torch::Tensor MaxMetric::initial() const { return torch::full({}, -kUnbounded, torch::kDouble); }
 torch::Tensor MaxMetric::merge(const torch::Tensor& a, const torch::Tensor& b) const { return a.maximum(b); }
 
 std::shared_ptr<MeanMetric> mean_metric(const AggregationOptions& options) {

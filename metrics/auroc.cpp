@@ -9,7 +9,7 @@ namespace levin::metrics {
 namespace {
 
 // Bounds the working memory of `compute`, which needs several 8-byte numbers for each score.
-constexpr int64_t most_scores_at_once = int64_t{1} << 22;
+constexpr int64_t kMostScoresAtOnce = int64_t{1} << 22;
 
 // For each row, the chance that a positive outscores a negative, with a tie as half.
 torch::Tensor areas_of_rows(const torch::Tensor& scores, const torch::Tensor& truth) {
@@ -68,7 +68,7 @@ torch::Tensor AUROC::value_of(const torch::Tensor& scores, const torch::Tensor& 
   if (options_.task == Task::binary || options_.average == Average::micro) {
     return areas_of_rows(scores.reshape({1, -1}), truth.reshape({1, -1}))[0];
   }
-  const int64_t step = std::max<int64_t>(1, most_scores_at_once / scores.size(0));
+  const int64_t step = std::max<int64_t>(1, kMostScoresAtOnce / scores.size(0));
   std::vector<torch::Tensor> pieces;
   for (int64_t first = 0; first < width_; first += step) {
     pieces.push_back(

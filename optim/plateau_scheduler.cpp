@@ -60,15 +60,15 @@ class ReduceLROnPlateau final : public Scheduler {
   }
 
   Fields fields() override {
-    constexpr auto optional = Field::Role::optional;
+    constexpr auto kOptional = Field::Role::optional;
     return {{"factor", &o_.factor},
-            {"default_min_lr", &default_min_lr_, optional},
+            {"default_min_lr", &default_min_lr_, kOptional},
             {"min_lrs", &o_.min_lrs},
             {"patience", &o_.patience},
             {"cooldown", &o_.cooldown},
             {"eps", &o_.eps},
             {"last_epoch", &last_epoch_},
-            {"_last_lr", &last_lr_, optional},
+            {"_last_lr", &last_lr_, kOptional},
             {"mode", &o_.mode},
             {"threshold", &o_.threshold},
             {"threshold_mode", &o_.threshold_mode},

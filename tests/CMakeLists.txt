@@ -66,6 +66,7 @@ endforeach()
 
 add_dependencies(reliability_tests ddp_job)
 add_dependencies(trainer_tests ddp_suite)
+target_include_directories(loggers_tests SYSTEM PRIVATE "${LEVIN_ZLIB_INCLUDE_DIR}")
 
 include(docs/snippets.cmake)
 include(fuzz/fuzzer.cmake)

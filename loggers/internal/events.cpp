@@ -88,7 +88,10 @@ Proto histogram_event(std::string_view name, std::span<const double> values, siz
     sum += value;
     squares += value * value;
   }
-  if (count == 0) low = high = 0;
+  if (count == 0) {
+    low = 0;
+    high = 0;
+  }
   // Halves, since the whole range may be more than a double holds.
   const double half_range = high / 2 - low / 2;
   if (half_range == 0) bins = 1;

@@ -69,7 +69,7 @@ std::string yaml_value(const State& value) {
 }  // namespace
 
 std::u32string decode_utf8(std::string_view text) {
-  constexpr std::array<char32_t, 5> least = {0, 0, 0x80, 0x800, 0x10000};
+  constexpr std::array<char32_t, 5> kLeast = {0, 0, 0x80, 0x800, 0x10000};
   std::u32string letters;
   letters.reserve(text.size());
   while (!text.empty()) {
@@ -82,7 +82,7 @@ std::u32string decode_utf8(std::string_view text) {
       valid = (next & 0xC0U) == 0x80;
       letter = letter << 6U | (next & 0x3FU);
     }
-    valid = valid && letter >= least[length] && letter <= 0x10FFFF && (letter < 0xD800 || letter > 0xDFFF);
+    valid = valid && letter >= kLeast[length] && letter <= 0x10FFFF && (letter < 0xD800 || letter > 0xDFFF);
     letters += valid ? letter : U'\uFFFD';
     text.remove_prefix(valid && length > 0 ? length : 1);
   }

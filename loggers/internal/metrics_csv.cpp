@@ -126,7 +126,8 @@ void MetricsCsv::read_header() {
                   ": its first line must name each column once, and one of them ",
                   "\"step\". Move the file away, or log to another folder.");
   }
-  header_size_ = header_room_ = static_cast<uint64_t>(static_cast<std::streamoff>(file.tellg()));
+  header_size_ = static_cast<uint64_t>(static_cast<std::streamoff>(file.tellg()));
+  header_room_ = header_size_;
   is_tidy_ = file.peek() != '\n' && std::ranges::is_sorted(columns_);
 }
 
@@ -145,7 +146,9 @@ void MetricsCsv::flush() {
   // Someone may have deleted the log while the run goes on.
   if (!std::filesystem::exists(path_)) {
     columns_.clear();
-    header_size_ = header_room_ = bytes_rewritten_ = 0;
+    header_size_ = 0;
+    header_room_ = 0;
+    bytes_rewritten_ = 0;
   }
   auto positions = column_positions(columns_);
   std::set<std::string> unknown;

@@ -1,5 +1,6 @@
-#include <levin/loggers/internal/crc.h>
 #include <levin/loggers/internal/png.h>
+
+#include <zlib.h>
 
 namespace levin::internal {
 namespace {
@@ -11,31 +12,19 @@ std::string big_endian(uint64_t value) {
 
 std::string png_chunk(const char* type, const std::string& data) {
   const std::string body = type + data;
-  return big_endian(data.size()) + body + big_endian(png_crc(body));
+  return big_endian(data.size()) + body +
+         big_endian(crc32_z(0, reinterpret_cast<const unsigned char*>(body.data()), body.size()));
 }
 
-uint32_t adler_sum(std::string_view bytes) {
-  constexpr uint32_t modulus = 65521;
-  uint32_t low = 1;
-  uint32_t high = 0;
-  for (const char byte : bytes) {
-    low = (low + static_cast<uint8_t>(byte)) % modulus;
-    high = (high + low) % modulus;
-  }
-  return high << 16U | low;
-}
-
-// A zlib stream whose blocks are all of the "stored" kind.
-std::string zlib_stored(std::string_view bytes) {
-  std::string stream = "\x78\x01";
-  for (std::string_view rest = bytes; !rest.empty();) {
-    const size_t size = std::min<size_t>(rest.size(), 0xFFFF);
-    stream += {static_cast<char>(size == rest.size()), static_cast<char>(size), static_cast<char>(size >> 8U),
-               static_cast<char>(~size), static_cast<char>(~size >> 8U)};
-    stream += rest.substr(0, size);
-    rest.remove_prefix(size);
-  }
-  return stream + big_endian(adler_sum(bytes));
+std::string deflated(const std::string& bytes) {
+  unsigned long size = compressBound(bytes.size());
+  std::string stream(size, '\0');
+  // With that much room, only a lack of memory makes it fail.
+  if (compress2(reinterpret_cast<unsigned char*>(stream.data()), &size,
+                reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), Z_BEST_SPEED) != Z_OK)
+    throw std::bad_alloc();
+  stream.resize(size);
+  return stream;
 }
 
 }  // namespace
@@ -52,7 +41,7 @@ std::string encode_png(const torch::Tensor& pixels) {
   }
   const char colour_type = static_cast<char>(channels == 1 ? 0 : channels == 3 ? 2 : 6);
   const std::string header = big_endian(width) + big_endian(height) + std::string{8, colour_type, 0, 0, 0};
-  return "\x89PNG\r\n\x1A\n" + png_chunk("IHDR", header) + png_chunk("IDAT", zlib_stored(rows)) +
+  return "\x89PNG\r\n\x1A\n" + png_chunk("IHDR", header) + png_chunk("IDAT", deflated(rows)) +
          png_chunk("IEND", "");
 }
 

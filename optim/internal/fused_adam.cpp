@@ -57,14 +57,14 @@ void count_step(const KernelCall& call, const std::optional<torch::Tensor>& skip
 // The moments of a weight whose gradient stays zero, as behind a dead ReLU, decay into denormal
 // numbers and stay there, and CPUs are slow on those. Values this small vanish beside `eps`.
 void flush_tiny_moments(const KernelCall& call, const AdamSettings& s) {
-  constexpr int64_t period = 64;
-  constexpr std::array negligible = {1e-30, 1e-36};
+  constexpr int64_t kPeriod = 64;
+  constexpr std::array kNegligible = {1e-30, 1e-36};
   if (!call.device().is_cpu() || call.parameters[0].scalar_type() != torch::kFloat32 || s.eps < 1e-10) return;
   for (size_t i = 0; i < call.steps.size(); ++i) {
-    if (static_cast<int64_t>(*call.steps[i].const_data_ptr<float>()) % period != 0) continue;
-    for (size_t kind = 0; kind < negligible.size(); ++kind) {
+    if (static_cast<int64_t>(*call.steps[i].const_data_ptr<float>()) % kPeriod != 0) continue;
+    for (size_t kind = 0; kind < kNegligible.size(); ++kind) {
       torch::Tensor moment = call.moments[kind][i];
-      at::hardshrink_out(moment, moment, negligible[kind]);
+      at::hardshrink_out(moment, moment, kNegligible[kind]);
     }
   }
 }

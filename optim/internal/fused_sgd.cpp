@@ -10,9 +10,9 @@ namespace {
 bool can_fuse_sgd(const torch::Tensor& parameter) {
   static const auto kernel = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_fused_sgd_", "");
   // LibTorch 2.10's CPU kernel leaves most 16-bit weights unchanged; 2.14's is known to be right.
-  constexpr bool handles_16_bits = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14;
+  constexpr bool kHandles16Bits = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14;
   return can_fuse(kernel, parameter) &&
-         (handles_16_bits || parameter.is_cuda() || parameter.element_size() > 2);
+         (kHandles16Bits || parameter.is_cuda() || parameter.element_size() > 2);
 }
 
 void unfused_sgd(const KernelCall& call, const torch::optim::SGDOptions& options, bool maximize) {

@@ -29,17 +29,17 @@ State find_weights_in(const State& saved) {
 // torch.compile adds "_orig_mod." wherever it is applied, and DDP adds "module." in front. They come
 // off one at a time, since the module may have a child that is really named so.
 std::optional<std::string> match_wrapped_name(std::string name, std::string_view prefix, const State& own) {
-  constexpr std::string_view compiled = "_orig_mod.", parallel = "module.";
-  constexpr int most_wrappers = 8;
-  for (int removed = 0; removed <= most_wrappers; ++removed) {
+  constexpr std::string_view kCompiled = "_orig_mod.", kParallel = "module.";
+  constexpr int kMostWrappers = 8;
+  for (int removed = 0; removed <= kMostWrappers; ++removed) {
     if (name.starts_with(prefix) && own.contains(name.substr(prefix.size())))
       return name.substr(prefix.size());
-    if (const size_t at = name.find(compiled); at != std::string::npos) {
-      name.erase(at, compiled.size());
-    } else if (name.starts_with(prefix) && name.compare(prefix.size(), parallel.size(), parallel) == 0) {
-      name.erase(prefix.size(), parallel.size());
-    } else if (name.starts_with(parallel)) {
-      name.erase(0, parallel.size());
+    if (const size_t at = name.find(kCompiled); at != std::string::npos) {
+      name.erase(at, kCompiled.size());
+    } else if (name.starts_with(prefix) && name.compare(prefix.size(), kParallel.size(), kParallel) == 0) {
+      name.erase(prefix.size(), kParallel.size());
+    } else if (name.starts_with(kParallel)) {
+      name.erase(0, kParallel.size());
     } else {
       break;
     }

@@ -10,6 +10,8 @@
 
 #include <torch/types.h>
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -57,7 +59,6 @@ TEST_CASE("tensors may change while the writer is at work on what was logged of 
 
 TEST_CASE("the checksums have their published check values") {
   CHECK(internal::castagnoli_crc("123456789") == 0xE3069283);
-  CHECK(internal::png_crc("123456789") == 0xCBF43926);
 }
 
 TEST_CASE("text survives decoding, and what is not UTF-8 is replaced") {
@@ -113,7 +114,14 @@ TEST_CASE("histograms and images hold the values at the time of the call") {
   logger.finalize("success");
   const auto events = events_in(event_files(folder).at(0));
   CHECK_THAT(events.at(1), Has(internal::Proto().packed(6, {2, 4}).packed(7, {2, 1}).encoded()));
-  CHECK_THAT(events.at(2), Has("PNG") && Has("xxxx"));
+  const std::string& png = events.at(2);
+  std::string row(5, '?');
+  unsigned long size = row.size();
+  const std::string stream = png.substr(png.find("IDAT") + 4);
+  CHECK(uncompress(reinterpret_cast<unsigned char*>(row.data()), &size,
+                   reinterpret_cast<const unsigned char*>(stream.data()), stream.size()) == Z_OK);
+  CHECK(row == std::string("\0xxxx", 5));
+  CHECK_THAT(png, Has("PNG") && Has("IEND\xAE\x42\x60\x82"));
 }
 
 TEST_CASE("the TensorBoard logger names what it cannot log or write") {

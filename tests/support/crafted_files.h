@@ -2,7 +2,7 @@
 #pragma once
 
 #include <levin/plugins/io/internal/byte_cursor.h>
-#include <levin/plugins/io/internal/zip_writer.h>
+#include <levin/plugins/io/internal/zip/zip_writer.h>
 
 #include <map>
 #include <string>

@@ -1,6 +1,6 @@
 #include <levin/core/internal/text.h>
 #include <levin/plugins/io/internal/atomic_file.h>
-#include <levin/plugins/io/internal/crc32.h>
+#include <levin/plugins/io/internal/zip/crc32.h>
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <levin/core/state.h>
-#include <levin/plugins/io/internal/pickle_reader.h>
-#include <levin/plugins/io/internal/pickle_writer.h>
+#include <levin/plugins/io/internal/pickle/pickle_reader.h>
+#include <levin/plugins/io/internal/pickle/pickle_writer.h>
 #include <levin/plugins/io/internal/tensor_bytes.h>
 
 #include <optional>

@@ -23,12 +23,12 @@ uint64_t product_within_tensor_limit(uint64_t left, uint64_t right) {
 // Taking fresh pages one fault at a time would take longer than reading the file into them.
 void map_pages_at_once([[maybe_unused]] std::span<char> memory) {
 #if defined(__linux__)
-  constexpr int populate_write =
+  constexpr int kPopulateWrite =
       23;  // MADV_POPULATE_WRITE, which older headers lack and older kernels refuse.
-  constexpr uintptr_t page = uintptr_t{64} * 1024;
-  const size_t skipped = (page - reinterpret_cast<uintptr_t>(memory.data()) % page) % page;
-  if (memory.size() >= skipped + page) {
-    ::madvise(memory.data() + skipped, (memory.size() - skipped) / page * page, populate_write);
+  constexpr uintptr_t kPage = uintptr_t{64} * 1024;
+  const size_t skipped = (kPage - reinterpret_cast<uintptr_t>(memory.data()) % kPage) % kPage;
+  if (memory.size() >= skipped + kPage) {
+    ::madvise(memory.data() + skipped, (memory.size() - skipped) / kPage * kPage, kPopulateWrite);
   }
 #endif
 }

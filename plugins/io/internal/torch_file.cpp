@@ -1,10 +1,10 @@
 #include <levin/core/internal/text.h>
-#include <levin/plugins/io/internal/pickle_reader.h>
-#include <levin/plugins/io/internal/pickle_writer.h>
+#include <levin/plugins/io/internal/pickle/pickle_reader.h>
+#include <levin/plugins/io/internal/pickle/pickle_writer.h>
 #include <levin/plugins/io/internal/tensor_bytes.h>
 #include <levin/plugins/io/internal/torch_file.h>
-#include <levin/plugins/io/internal/zip_reader.h>
-#include <levin/plugins/io/internal/zip_writer.h>
+#include <levin/plugins/io/internal/zip/zip_reader.h>
+#include <levin/plugins/io/internal/zip/zip_writer.h>
 
 #include <charconv>
 #include <unordered_set>
@@ -22,12 +22,12 @@ void check_archive_kind(const ZipReader& archive) {
   }
   if (!archive.contains("data.pkl"))
     file_fault("it is a zip archive, but not one of torch.save: it has no data.pkl.");
-  constexpr uint64_t short_record = 64;
-  if (archive.contains("byteorder") && archive.read("byteorder", short_record) != "little") {
+  constexpr uint64_t kShortRecord = 64;
+  if (archive.contains("byteorder") && archive.read("byteorder", kShortRecord) != "little") {
     file_fault("it was saved on a big-endian machine. Load and save it once in Python on this one.");
   }
   const std::string text =
-      archive.read(archive.contains("version") ? "version" : ".data/version", short_record);
+      archive.read(archive.contains("version") ? "version" : ".data/version", kShortRecord);
   int version = 0;
   std::from_chars(text.data(), text.data() + text.size(), version);
   if (version < 1 || version > kNewestArchiveVersion) {
@@ -90,8 +90,8 @@ State read_torch_file(const InputFile& file, const StateSelector& select) {
 }
 
 bool starts_legacy_torch_file(std::string_view first_bytes) {
-  constexpr std::string_view magic_number = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-  return first_bytes.starts_with('\x80') && first_bytes.find(magic_number) != std::string_view::npos;
+  constexpr std::string_view kMagicNumber = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+  return first_bytes.starts_with('\x80') && first_bytes.find(kMagicNumber) != std::string_view::npos;
 }
 
 // Five pickles: a magic number, a version, the writer's system, the state and the storages' keys.
@@ -99,14 +99,14 @@ bool starts_legacy_torch_file(std::string_view first_bytes) {
 State read_legacy_torch_file(const InputFile& file, const StateSelector& select) {
   const std::string start = file.read(0, std::min(file.size(), FileLimits().pickle_bytes));
   ByteCursor input(start, "its pickle");
-  constexpr FileLimits preamble = {.instructions = 1000, .text_bytes = 1000, .values = 1000};
-  read_pickle(input, preamble);
-  if (read_pickle(input, preamble).state != State(1001))
+  constexpr FileLimits kPreamble = {.instructions = 1000, .text_bytes = 1000, .values = 1000};
+  read_pickle(input, kPreamble);
+  if (read_pickle(input, kPreamble).state != State(1001))
     file_fault("its version of the old torch.save format is unknown.");
-  read_pickle(input, preamble);
+  read_pickle(input, kPreamble);
   Unpickled unpickled = read_pickle(input);
-  constexpr uint64_t tensors = FileLimits().tensors;
-  const State keys = read_pickle(input, {.instructions = 4 * tensors, .values = tensors}).state;
+  constexpr uint64_t kTensors = FileLimits().tensors;
+  const State keys = read_pickle(input, {.instructions = 4 * kTensors, .values = kTensors}).state;
 
   uint64_t offset = start.size() - input.rest().size();
   std::vector<StorageFill> fills;

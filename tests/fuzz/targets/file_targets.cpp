@@ -1,10 +1,10 @@
 // These call the readers below `load_state`, which would turn any exception into a CheckpointError.
-#include <levin/plugins/io/internal/pickle_reader.h>
-#include <levin/plugins/io/internal/pickle_writer.h>
+#include <levin/plugins/io/internal/pickle/pickle_reader.h>
+#include <levin/plugins/io/internal/pickle/pickle_writer.h>
 #include <levin/plugins/io/internal/safetensors_file.h>
 #include <levin/plugins/io/internal/state_bytes.h>
 #include <levin/plugins/io/internal/torch_file.h>
-#include <levin/plugins/io/internal/zip_reader.h>
+#include <levin/plugins/io/internal/zip/zip_reader.h>
 
 #include "memory_file.h"
 #include "support/python_fixtures.h"

@@ -1,5 +1,5 @@
 #include <levin/plugins/io/internal/byte_cursor.h>
-#include <levin/plugins/io/internal/pickle_writer.h>
+#include <levin/plugins/io/internal/pickle/pickle_writer.h>
 #include <levin/plugins/io/state_file.h>
 
 #include "support/checks.h"

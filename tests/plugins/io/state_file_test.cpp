@@ -1,5 +1,5 @@
-#include <levin/plugins/io/internal/crc32.h>
 #include <levin/plugins/io/internal/state_bytes.h>
+#include <levin/plugins/io/internal/zip/crc32.h>
 #include <levin/plugins/io/state_file.h>
 
 #include "support/checks.h"

@@ -1,7 +1,7 @@
 #include <levin/plugins/io/internal/byte_cursor.h>
-#include <levin/plugins/io/internal/crc32.h>
-#include <levin/plugins/io/internal/zip_format.h>
-#include <levin/plugins/io/internal/zip_writer.h>
+#include <levin/plugins/io/internal/zip/crc32.h>
+#include <levin/plugins/io/internal/zip/zip_format.h>
+#include <levin/plugins/io/internal/zip/zip_writer.h>
 
 #include <algorithm>
 
@@ -15,18 +15,18 @@ constexpr uint64_t kZipAlignment = 64;
 // What a local header and a directory entry have in common. The date is fixed, at 1 January 1980,
 // so that equal states make equal files.
 void append_entry_fields(std::string& bytes, uint32_t crc, size_t name_size, size_t extra_size) {
-  constexpr uint16_t flags = 0, time = 0, date = 0x21;
-  append_numbers(bytes, kZip64Version, flags, zip::kStored, time, date, crc, zip::kSeeWideField,
+  constexpr uint16_t kFlags = 0, kTime = 0, kDate = 0x21;
+  append_numbers(bytes, kZip64Version, kFlags, zip::kStored, kTime, kDate, crc, zip::kSeeWideField,
                  zip::kSeeWideField, static_cast<uint16_t>(name_size), static_cast<uint16_t>(extra_size));
 }
 
 std::string make_local_header(const std::string& name, uint64_t offset, uint64_t size, uint32_t crc) {
-  constexpr size_t fields = 24;
-  const uint64_t unpadded_end = offset + zip::kLocalHeaderSize + name.size() + fields;
+  constexpr size_t kFields = 24;
+  const uint64_t unpadded_end = offset + zip::kLocalHeaderSize + name.size() + kFields;
   const size_t padding = (kZipAlignment - unpadded_end % kZipAlignment) % kZipAlignment;
   std::string header;
   append_numbers(header, zip::kLocalHeader);
-  append_entry_fields(header, crc, name.size(), fields + padding);
+  append_entry_fields(header, crc, name.size(), kFields + padding);
   header += name;
   append_numbers(header, zip::kWideField, uint16_t{16}, size, size);
   append_numbers(header, kZipPaddingField, static_cast<uint16_t>(padding));
@@ -52,11 +52,11 @@ void ZipWriter::add(std::string_view name, std::string_view data) {
   }
   if (first.size() < size) file_.overwrite(offset, make_local_header(path, offset, size, crc));
 
-  constexpr uint16_t comment_size = 0, disk = 0, text_flags = 0;
-  constexpr uint32_t attributes = 0;
+  constexpr uint16_t kCommentSize = 0, kDisk = 0, kTextFlags = 0;
+  constexpr uint32_t kAttributes = 0;
   append_numbers(directory_, zip::kDirectoryEntry, kZip64Version);
   append_entry_fields(directory_, crc, path.size(), 28);
-  append_numbers(directory_, comment_size, disk, text_flags, attributes, zip::kSeeWideField);
+  append_numbers(directory_, kCommentSize, kDisk, kTextFlags, kAttributes, zip::kSeeWideField);
   directory_ += path;
   append_numbers(directory_, zip::kWideField, uint16_t{24}, size, size, offset);
   ++count_;
@@ -69,13 +69,13 @@ void ZipWriter::finish() {
     return static_cast<uint32_t>(std::min<uint64_t>(value, zip::kSeeWideField));
   };
   const auto short_count = static_cast<uint16_t>(std::min<uint64_t>(count_, 0xFFFF));
-  constexpr uint32_t disk = 0, disks = 1;
-  constexpr uint16_t comment_size = 0;
-  append_numbers(directory_, zip::kEnd64, uint64_t{zip::kEnd64Size - 12}, kZip64Version, kZip64Version, disk,
-                 disk, count_, count_, size, offset);
-  append_numbers(directory_, zip::kEnd64Locator, disk, offset + size, disks);
-  append_numbers(directory_, zip::kEnd, disk, short_count, short_count, narrow(size), narrow(offset),
-                 comment_size);
+  constexpr uint32_t kDisk = 0, kDisks = 1;
+  constexpr uint16_t kCommentSize = 0;
+  append_numbers(directory_, zip::kEnd64, uint64_t{zip::kEnd64Size - 12}, kZip64Version, kZip64Version, kDisk,
+                 kDisk, count_, count_, size, offset);
+  append_numbers(directory_, zip::kEnd64Locator, kDisk, offset + size, kDisks);
+  append_numbers(directory_, zip::kEnd, kDisk, short_count, short_count, narrow(size), narrow(offset),
+                 kCommentSize);
   file_.append(directory_);
 }
 

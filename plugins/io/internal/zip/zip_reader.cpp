@@ -1,7 +1,7 @@
 #include <levin/plugins/io/internal/byte_cursor.h>
-#include <levin/plugins/io/internal/crc32.h>
-#include <levin/plugins/io/internal/zip_format.h>
-#include <levin/plugins/io/internal/zip_reader.h>
+#include <levin/plugins/io/internal/zip/crc32.h>
+#include <levin/plugins/io/internal/zip/zip_format.h>
+#include <levin/plugins/io/internal/zip/zip_reader.h>
 
 #include <caffe2/serialize/inline_container.h>
 

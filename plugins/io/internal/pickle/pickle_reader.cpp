@@ -1,8 +1,8 @@
 #include <levin/core/internal/text.h>
 #include <levin/plugins/io/internal/dtypes.h>
-#include <levin/plugins/io/internal/pickle_format.h>
-#include <levin/plugins/io/internal/pickle_graph.h>
-#include <levin/plugins/io/internal/pickle_reader.h>
+#include <levin/plugins/io/internal/pickle/pickle_format.h>
+#include <levin/plugins/io/internal/pickle/pickle_graph.h>
+#include <levin/plugins/io/internal/pickle/pickle_reader.h>
 #include <levin/plugins/io/internal/tensor_bytes.h>
 
 #include <algorithm>
@@ -349,8 +349,8 @@ class PickleEvaluator {
 Unpickled read_pickle(ByteCursor& input, const FileLimits& limits) {
   const PickleGraph graph = parse_pickle(input, limits);
   // Indexing a large dict is slow, and a file that is past a limit must be refused without that.
-  constexpr size_t few_nodes = 20'000;
-  if (graph.nodes.size() > few_nodes) PickleEvaluator(graph, limits, /*rehearsal=*/true).run();
+  constexpr size_t kFewNodes = 20'000;
+  if (graph.nodes.size() > kFewNodes) PickleEvaluator(graph, limits, /*rehearsal=*/true).run();
   return PickleEvaluator(graph, limits, /*rehearsal=*/false).run();
 }
 

@@ -1,7 +1,7 @@
 #include <levin/plugins/io/internal/byte_cursor.h>
 #include <levin/plugins/io/internal/dtypes.h>
-#include <levin/plugins/io/internal/pickle_format.h>
-#include <levin/plugins/io/internal/pickle_writer.h>
+#include <levin/plugins/io/internal/pickle/pickle_format.h>
+#include <levin/plugins/io/internal/pickle/pickle_writer.h>
 #include <levin/plugins/io/internal/tensor_bytes.h>
 
 #include <map>

@@ -1,5 +1,5 @@
-#include <levin/plugins/io/internal/pickle_format.h>
-#include <levin/plugins/io/internal/pickle_graph.h>
+#include <levin/plugins/io/internal/pickle/pickle_format.h>
+#include <levin/plugins/io/internal/pickle/pickle_graph.h>
 
 #include <algorithm>
 #include <utility>
