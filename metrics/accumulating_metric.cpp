@@ -18,7 +18,7 @@ torch::Tensor AccumulatingMetric::merged(const torch::Tensor& before, const torc
 
 void AccumulatingMetric::accumulate(const torch::Tensor& statistic, const torch::Tensor& bad_labels) {
   internal::note_bad_labels(bad_labels_, bad_labels);
-  const torch::Tensor detached = statistic.detach();
+  const torch::Tensor detached = in_present_layout(statistic.detach());
   total_ = merged(total_, detached);
   latest_ = detached;
 }
@@ -28,9 +28,9 @@ State AccumulatingMetric::state_dict() const {
 }
 
 void AccumulatingMetric::load_state_dict(const State& state) {
-  torch::Tensor total = internal::tensor_or_undefined(state["total"]);
+  const torch::Tensor total = internal::tensor_or_undefined(state["total"]);
   bad_labels_ = internal::tensor_or_undefined(state["bad_labels"]);
-  total_ = std::move(total);
+  total_ = total.defined() ? in_present_layout(total) : total;
   latest_.reset();
 }
 
@@ -38,7 +38,7 @@ torch::Tensor AccumulatingMetric::compute_from(const std::vector<State>& parts) 
   torch::Tensor total;
   for (const State& part : parts) {
     internal::refuse_bad_labels(internal::tensor_or_undefined(part["bad_labels"]));
-    if (!part["total"].is_none()) total = merged(total, part["total"].as_tensor().cpu());
+    if (!part["total"].is_none()) total = merged(total, in_present_layout(part["total"].as_tensor().cpu()));
   }
   // A copy, because the value may be the statistic itself.
   return value_of(total.defined() ? total : initial()).clone();

@@ -28,6 +28,8 @@ class AccumulatingMetric : public Metric {
   virtual torch::Tensor merge(const torch::Tensor& a, const torch::Tensor& b) const { return a + b; }
   /// The metric's value, without a host sync.
   virtual torch::Tensor value_of(const torch::Tensor& statistic) const = 0;
+  /// Brings a statistic of an earlier layout, as saved states may hold, into the present one.
+  virtual torch::Tensor in_present_layout(const torch::Tensor& statistic) const { return statistic; }
 
  private:
   torch::Tensor merged(const torch::Tensor& before, const torch::Tensor& more) const;

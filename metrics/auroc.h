@@ -43,6 +43,8 @@ class AUROC final : public Metric {
   std::vector<torch::Tensor> scores_;
   std::vector<torch::Tensor> truth_;
   torch::Tensor bad_labels_;
+  // The leading rows that a state of Levin 0.1 has brought, which kept probabilities in place of logits.
+  int64_t probability_rows_ = 0;
 };
 
 std::shared_ptr<AUROC> auroc(const AUROCOptions& options);

@@ -25,7 +25,32 @@ struct Decisions {
   torch::Tensor actual;
   torch::Tensor counts;  // 0 where the target is ignored.
   torch::Tensor bad_labels;
+  // Only for binary and multilabel scores, which `predicted` takes for probabilities.
+  torch::Tensor predicted_from_logits = {};
+  torch::Tensor has_logits = {};
 };
+
+// Whether scores are logits is known only once all have been seen. So a binary or multilabel statistic
+// stacks three tensors: the counts if they are probabilities, the counts if they are logits, and the
+// number of updates that had a score outside [0, 1].
+torch::Tensor counted_both_ways(const Decisions& decisions,
+                                const std::function<torch::Tensor(const torch::Tensor&)>& count) {
+  torch::Tensor counts = count(decisions.predicted);
+  if (!decisions.has_logits.defined()) return counts;
+  return torch::stack({counts, count(decisions.predicted_from_logits),
+                       decisions.has_logits.to(torch::kLong).expand_as(counts)});
+}
+
+// Counts of `dims` dimensions are already decided, and hold either way.
+torch::Tensor as_both_ways(const torch::Tensor& statistic, Task task, size_t dims) {
+  if (task == Task::multiclass || statistic.sizes().size() != dims) return statistic;
+  return torch::stack({statistic, statistic, torch::zeros_like(statistic)});
+}
+
+torch::Tensor decided_counts(const torch::Tensor& statistic, size_t dims) {
+  return statistic.sizes().size() == dims ? statistic
+                                          : torch::where(statistic[2] > 0, statistic[1], statistic[0]);
+}
 
 template <class Options>
 Decisions decide(const Options& options, int64_t top_k, const torch::Tensor& preds,
@@ -42,7 +67,10 @@ Decisions decide(const Options& options, int64_t top_k, const torch::Tensor& pre
     result.predicted = given.clamp(0, classes - 1);
     result.bad_labels = result.bad_labels + ((result.predicted != given) & actual.counts).sum();
   } else if (!shape.multiclass()) {
-    result.predicted = (shape.probabilities(scores) > options.threshold).to(torch::kLong);
+    const torch::Tensor wide = internal::widened_scores(scores);
+    result.predicted = (wide > options.threshold).to(torch::kLong);
+    result.predicted_from_logits = (wide.sigmoid() > options.threshold).to(torch::kLong);
+    result.has_logits = internal::has_logits(wide);
   } else if (top_k == 1) {
     result.predicted = scores.argmax(1);
   } else {
@@ -74,23 +102,29 @@ torch::Tensor ClassificationMetric::initial() const {
 }
 
 void ClassificationMetric::update(const torch::Tensor& preds, const torch::Tensor& target) {
-  const auto [predicted, actual, counts, bad_labels] = decide(options_, options_.top_k, preds, target);
-  if (options_.task == Task::multiclass) {
-    const int64_t classes = options_.num_classes;
-    accumulate(torch::stack({tally(actual, counts * (predicted == actual), classes),
-                             tally(predicted, counts, classes), tally(actual, counts, classes),
-                             counts.sum().expand({classes})}),
-               bad_labels);
-  } else {
-    accumulate(
-        torch::stack({counts * predicted * actual, counts * predicted, counts * actual, counts}).sum(1),
-        bad_labels);
-  }
+  const Decisions decisions = decide(options_, options_.top_k, preds, target);
+  const torch::Tensor& actual = decisions.actual;
+  const torch::Tensor& counts = decisions.counts;
+  const int64_t classes = options_.num_classes;
+  const auto count = [&](const torch::Tensor& predicted) {
+    if (options_.task != Task::multiclass) {
+      return torch::stack({counts * predicted * actual, counts * predicted, counts * actual, counts}).sum(1);
+    }
+    return torch::stack({tally(actual, counts * (predicted == actual), classes),
+                         tally(predicted, counts, classes), tally(actual, counts, classes),
+                         counts.sum().expand({classes})});
+  };
+  accumulate(counted_both_ways(decisions, count), decisions.bad_labels);
+}
+
+torch::Tensor ClassificationMetric::in_present_layout(const torch::Tensor& statistic) const {
+  return as_both_ways(statistic, options_.task, 2);
 }
 
 torch::Tensor ClassificationMetric::value_of(const torch::Tensor& statistic) const {
   const bool pooled = options_.average == Average::micro || options_.task == Task::binary;
-  const std::vector<torch::Tensor> rows = (pooled ? statistic.sum(1) : statistic).unbind();
+  const torch::Tensor decided = decided_counts(statistic, 2);
+  const std::vector<torch::Tensor> rows = (pooled ? decided.sum(1) : decided).unbind();
   const Counts counts = {rows[0], rows[1], rows[2], rows[3]};
   torch::Tensor scores = score(counts);
   if (pooled || options_.average == Average::none) return scores;
@@ -130,18 +164,26 @@ ConfusionMatrix::ConfusionMatrix(const ConfusionMatrixOptions& options) : option
 torch::Tensor ConfusionMatrix::initial() const { return torch::zeros(shape_, torch::kLong); }
 
 void ConfusionMatrix::update(const torch::Tensor& preds, const torch::Tensor& target) {
-  const auto [predicted, actual, counts, bad_labels] = decide(options_, 1, preds, target);
-  torch::Tensor cells = actual * shape_.back() + predicted;
-  if (options_.task == Task::multilabel) cells = cells + 4 * torch::arange(shape_.front(), cells.options());
-  accumulate(tally(cells, counts, c10::multiply_integers(shape_)).view(shape_), bad_labels);
+  const Decisions decisions = decide(options_, 1, preds, target);
+  const auto count = [&](const torch::Tensor& predicted) {
+    torch::Tensor cells = decisions.actual * shape_.back() + predicted;
+    if (options_.task == Task::multilabel) cells = cells + 4 * torch::arange(shape_.front(), cells.options());
+    return tally(cells, decisions.counts, c10::multiply_integers(shape_)).view(shape_);
+  };
+  accumulate(counted_both_ways(decisions, count), decisions.bad_labels);
+}
+
+torch::Tensor ConfusionMatrix::in_present_layout(const torch::Tensor& statistic) const {
+  return as_both_ways(statistic, options_.task, shape_.size());
 }
 
 torch::Tensor ConfusionMatrix::value_of(const torch::Tensor& statistic) const {
-  if (options_.normalize == Normalize::none) return statistic;
-  torch::Tensor totals = statistic;
+  torch::Tensor matrix = decided_counts(statistic, shape_.size());
+  if (options_.normalize == Normalize::none) return matrix;
+  torch::Tensor totals = matrix;
   if (options_.normalize != Normalize::pred) totals = totals.sum(-1, /*keepdim=*/true);
   if (options_.normalize != Normalize::target) totals = totals.sum(-2, /*keepdim=*/true);
-  return safe_divide(statistic, totals);
+  return safe_divide(matrix, totals);
 }
 
 std::shared_ptr<Accuracy> accuracy(const ClassificationOptions& options) {

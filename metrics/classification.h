@@ -48,6 +48,7 @@ class ClassificationMetric : public AccumulatingMetric {
  private:
   torch::Tensor initial() const override;
   torch::Tensor value_of(const torch::Tensor& statistic) const override;
+  torch::Tensor in_present_layout(const torch::Tensor& statistic) const override;
 };
 
 class Accuracy final : public ClassificationMetric {
@@ -107,6 +108,7 @@ class ConfusionMatrix final : public AccumulatingMetric {
  private:
   torch::Tensor initial() const override;
   torch::Tensor value_of(const torch::Tensor& statistic) const override;
+  torch::Tensor in_present_layout(const torch::Tensor& statistic) const override;
 
   ConfusionMatrixOptions options_;
   std::vector<int64_t> shape_;

@@ -16,7 +16,7 @@ import torchmetrics
 from torchmetrics.text import Perplexity
 
 ROWS = 24
-# The rows of each update. Logits are told from probabilities update by update, so both sides cut alike.
+# The rows of each update. torchmetrics tells logits from probabilities in each, so none is in doubt.
 CUTS = [0, 9, 12, ROWS]
 
 Case = tuple[str, str, dict[str, Any]]

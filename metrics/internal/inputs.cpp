@@ -69,10 +69,4 @@ std::pair<torch::Tensor, torch::Tensor> TaskShape::rows(const torch::Tensor& pre
   return {by_sample(preds), target.detach().flatten()};
 }
 
-torch::Tensor TaskShape::probabilities(const torch::Tensor& scores) const {
-  // In 16 bits, large logits would all round to 1.
-  const torch::Tensor wide = scores.scalar_type() == torch::kDouble ? scores : scores.to(torch::kFloat);
-  return torch::where(((wide < 0) | (wide > 1)).any(), multiclass() ? wide.softmax(1) : wide.sigmoid(), wide);
-}
-
 }  // namespace levin::internal

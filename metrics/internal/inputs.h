@@ -24,6 +24,13 @@ void note_bad_labels(torch::Tensor& pending, const torch::Tensor& count);
 torch::Tensor safe_divide(const torch::Tensor& numerator, const torch::Tensor& denominator,
                           double otherwise = 0);
 
+/// In float32, unless they are float64.
+inline torch::Tensor widened_scores(const torch::Tensor& scores) {
+  return scores.scalar_type() == torch::kDouble ? scores : scores.to(torch::kFloat);
+}
+/// A boolean scalar: whether any score is outside [0, 1].
+inline torch::Tensor has_logits(const torch::Tensor& scores) { return ((scores < 0) | (scores > 1)).any(); }
+
 /// Labels that are safe to index with. Masks stand in for selection, whose size would need a sync.
 struct Labels {
   Labels(const torch::Tensor& given, int64_t classes, std::optional<int64_t> ignore_index);
@@ -41,8 +48,6 @@ struct TaskShape {
   /// `preds` as [samples, width], or for classes as [samples]. `target` as [samples] for a
   /// multiclass task, else as [samples, width].
   std::pair<torch::Tensor, torch::Tensor> rows(const torch::Tensor& preds, const torch::Tensor& target) const;
-  /// Scores as they are if all are within [0, 1], else their sigmoid or softmax.
-  torch::Tensor probabilities(const torch::Tensor& scores) const;
 
   metrics::Task task;
   int64_t width;  // The number of classes or labels; 1 for a binary task.

@@ -96,5 +96,80 @@ TEST_CASE("Bad inputs of a metric are described, and leave it as it was") {
   CHECK_MISCONFIGURED(r2.update(scores[0], scores[0]), Has("R2Score") && Has("outputs"));
 }
 
+TEST_CASE("AUROC depends on the order of its scores alone, however large they are") {
+  const auto scores = GENERATE(torch::tensor({18.0F, 19.0F, 20.0F, 21.0F}),
+                               torch::tensor({-900.0F, -800.0F, -700.0F, -200.0F}),
+                               torch::tensor({-INFINITY, 0.0F, std::numeric_limits<float>::max(), INFINITY}));
+  const auto target = torch::tensor({0, 1, 0, 1});
+  metrics::AUROC binary({.task = Task::binary});
+  binary.update(scores, target);
+  CHECK(value_of(binary) == 0.75);
+  metrics::AUROC multilabel({.num_labels = 2, .task = Task::multilabel});
+  multilabel.update(torch::stack({scores, -scores}, 1), torch::stack({target, 1 - target}, 1));
+  CHECK(value_of(multilabel) == 0.75);
+  if (scores.isinf().any().item<bool>()) return;
+  metrics::AUROC multiclass({.num_classes = 2});
+  multiclass.update(torch::stack({-scores, scores}, 1), target);
+  CHECK(value_of(multiclass) == 0.75);
+}
+
+TEST_CASE("No metric depends on how its scores were batched or spread over ranks") {
+  // The first two could pass for probabilities.
+  const auto logits = torch::tensor({0.3F, 0.9F, -2.0F, 0.6F, 3.0F, 0.1F});
+  const auto target = torch::tensor({1, 0, 0, 1, 1, 0});
+  const auto check = [&](const auto& metric, const torch::Tensor& scores, const torch::Tensor& truth) {
+    metric->update(scores, truth);
+    const torch::Tensor whole = metric->compute();
+    for (const int64_t size : {1, 2, 4}) {
+      CAPTURE(size, whole);
+      const auto parts = scores.split(size);
+      std::vector<State> ranks;
+      ranks.reserve(parts.size());
+      for (size_t i = 0; i < parts.size(); ++i) {
+        metric->reset();
+        metric->update(parts[i], truth.split(size)[i]);
+        ranks.push_back(metric->state_dict());
+      }
+      CHECK(metric->compute_from(ranks).equal(whole));
+      for (size_t i = 0; i + 1 < parts.size(); ++i) metric->update(parts[i], truth.split(size)[i]);
+      CHECK(metric->compute().equal(whole));
+    }
+    return whole;
+  };
+  CHECK(check(metrics::accuracy({.task = Task::binary}), logits, target).item<double>() == Approx(4.0 / 6));
+  CHECK(check(metrics::auroc({.task = Task::binary}), logits, target).item<double>() == Approx(7.0 / 9));
+  CHECK(check(metrics::confusion_matrix({.task = Task::binary}), logits, target)
+            .equal(torch::tensor({{1, 2}, {0, 3}})));
+  const auto pairs = torch::stack({logits.abs() / 4, logits}, 1);
+  const auto labels = torch::stack({target, target}, 1);
+  check(metrics::f1_score({.num_labels = 2, .task = Task::multilabel}), pairs, labels);
+  check(metrics::confusion_matrix({.num_labels = 2, .task = Task::multilabel}), pairs, labels);
+  check(metrics::auroc({.num_classes = 2}), pairs, target);
+}
+
+TEST_CASE("States of Levin 0.1, which had decided what its scores were, carry on") {
+  const auto logits = torch::tensor({-1.0F, 2.0F});
+  const auto target = torch::tensor({0, 0});
+  const auto resumed = [&](const auto& metric, State state) {
+    state.set("bad_labels", {});
+    metric->update(logits, target);
+    const torch::Tensor merged = metric->compute_from({state, metric->state_dict()});
+    metric->load_state_dict(state);
+    metric->update(logits, target);
+    metric->load_state_dict(metric->state_dict());
+    CHECK(metric->compute().equal(merged));
+    return merged;
+  };
+  CHECK(resumed(metrics::accuracy({.task = Task::binary}),
+                State::dict({{"total", torch::tensor({{1}, {1}, {1}, {2}})}}))
+            .item<double>() == 0.75);
+  CHECK(resumed(metrics::confusion_matrix({.task = Task::binary}),
+                State::dict({{"total", torch::eye(2, torch::kLong)}}))
+            .equal(torch::tensor({{2, 1}, {0, 1}})));
+  const State sigmoids = State::dict(
+      {{"scores", torch::tensor({{3.0F}}).sigmoid()}, {"truth", torch::ones({1, 1}, torch::kInt8)}});
+  CHECK(resumed(metrics::auroc({.task = Task::binary}), sigmoids).item<double>() == 1);
+}
+
 }  // namespace
 }  // namespace levin::testing
