@@ -11,6 +11,7 @@ namespace levin {
 struct LoadWeightsOptions {
   NamedOnly _ = {};
   /// Takes only the names that start with this, such as "backbone.", and drops it from them.
+  /// It may begin with the keys that the weights are under, as "ema." does.
   std::string prefix = {};
   /// If false, loads what fits, and reports the rest in the result and in a warning.
   bool strict = true;

@@ -8,7 +8,11 @@
 
 namespace levin::internal {
 
-/// Reads little-endian numbers and runs of bytes, and throws rather than pass the end.
+struct CutShort : CheckpointError {
+  using CheckpointError::CheckpointError;
+};
+
+/// Reads little-endian numbers and runs of bytes, and throws CutShort rather than pass the end.
 class ByteCursor {
  public:
   /// `what` names the bytes in that error, as in "its pickle".
@@ -17,7 +21,7 @@ class ByteCursor {
   std::string_view rest() const { return rest_; }
 
   std::string_view take(uint64_t size) {
-    if (size > rest_.size()) file_fault(what_, " is cut short.");
+    if (size > rest_.size()) throw CutShort(str(what_, " is cut short."));
     const std::string_view taken = rest_.substr(0, size);
     rest_.remove_prefix(size);
     return taken;

@@ -21,14 +21,15 @@ inline constexpr uint64_t kMebibyte = 1 << 20;
 struct FileLimits {
   uint64_t depth = 200;
   uint64_t dimensions = 64;
+  /// Those that only note a value for later use count apart, up to the same number.
   uint64_t instructions = 5'000'000;
   /// The sum over tensors of what they would take if none shared or repeated memory is at most
   /// `logical_bytes` plus `logical_ratio` times the bytes stored.
   uint64_t logical_bytes = 1024 * kMebibyte;
   uint64_t logical_ratio = 256;
-  uint64_t pickle_bytes = 128 * kMebibyte;
   uint64_t tensors = 150'000;
-  /// Text and values count once for each place that refers to them.
+  /// Text and values count once for each place that refers to them. These limit what sharing adds: a
+  /// pickle may also make its own size in text, and two values for each of its instructions.
   uint64_t text_bytes = 128 * kMebibyte;
   uint64_t values = 2'000'000;
 };

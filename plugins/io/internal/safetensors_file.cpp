@@ -13,7 +13,7 @@ namespace levin::internal {
 namespace {
 
 constexpr const char* kSafetensorsMetadata = "__metadata__";
-constexpr uint64_t kMaxSafetensorsHeader = 16 * kMebibyte;
+constexpr uint64_t kMaxSafetensorsHeader = 100'000'000;  // The format's own limit.
 constexpr uint64_t kMaxSafetensorsValues = 1'000'000;
 constexpr uint64_t kMaxSafetensorsKeys = 75'000;
 constexpr uint64_t kMaxSafetensorsDepth = 3;

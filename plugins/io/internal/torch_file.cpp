@@ -49,12 +49,42 @@ State select_and_fill(const State& whole, const StateSelector& select, std::vect
   return selected;
 }
 
+struct LegacyPickles {
+  Unpickled unpickled;
+  State storage_keys;
+  uint64_t end;
+};
+
+// There are five: a magic number, a version, the writer's system, the state and the storages' keys.
+LegacyPickles parse_legacy_pickles(std::string_view start) {
+  ByteCursor input(start, "its pickle");
+  constexpr FileLimits kPreamble = {.instructions = 1000, .text_bytes = 1000, .values = 1000};
+  read_pickle(input, kPreamble);
+  if (read_pickle(input, kPreamble).state != State(1001))
+    file_fault("its version of the old torch.save format is unknown.");
+  read_pickle(input, kPreamble);
+  Unpickled unpickled = read_pickle(input);
+  constexpr uint64_t kTensors = FileLimits().tensors;
+  State keys = read_pickle(input, {.instructions = 4 * kTensors, .values = kTensors}).state;
+  return {std::move(unpickled), std::move(keys), start.size() - input.rest().size()};
+}
+
+// Nothing says where they end, so this reads more of the file until they are whole.
+LegacyPickles read_legacy_pickles(const InputFile& file) {
+  for (uint64_t size = 16 * kMebibyte;; size *= 4) {
+    try {
+      return parse_legacy_pickles(file.read(0, std::min(file.size(), size)));
+    } catch (const CutShort&) {
+      if (size >= file.size()) throw;
+    }
+  }
+}
+
 }  // namespace
 
 void write_torch_file(const State& state, AtomicFile& file) {
   const Pickled pickled = write_pickle(state);
   // A state past the limits is refused now, not when somebody needs it back.
-  check_limit(pickled.bytes.size(), FileLimits().pickle_bytes, "bytes of data.pkl");
   ByteCursor trial(pickled.bytes, "its pickle");
   read_pickle(trial);
 
@@ -71,7 +101,7 @@ void write_torch_file(const State& state, AtomicFile& file) {
 State read_torch_file(const InputFile& file, const StateSelector& select) {
   const ZipReader archive(file);
   check_archive_kind(archive);
-  const std::string pickle = archive.read("data.pkl", FileLimits().pickle_bytes);
+  const std::string pickle = archive.read("data.pkl", UINT64_MAX);
   ByteCursor input(pickle, "its pickle");
   const Unpickled unpickled = read_pickle(input);
 
@@ -94,21 +124,9 @@ bool starts_legacy_torch_file(std::string_view first_bytes) {
   return first_bytes.starts_with('\x80') && first_bytes.find(kMagicNumber) != std::string_view::npos;
 }
 
-// Five pickles: a magic number, a version, the writer's system, the state and the storages' keys.
-// Then each storage, as its number of elements and its bytes.
+// After the pickles comes each storage, as its number of elements and its bytes.
 State read_legacy_torch_file(const InputFile& file, const StateSelector& select) {
-  const std::string start = file.read(0, std::min(file.size(), FileLimits().pickle_bytes));
-  ByteCursor input(start, "its pickle");
-  constexpr FileLimits kPreamble = {.instructions = 1000, .text_bytes = 1000, .values = 1000};
-  read_pickle(input, kPreamble);
-  if (read_pickle(input, kPreamble).state != State(1001))
-    file_fault("its version of the old torch.save format is unknown.");
-  read_pickle(input, kPreamble);
-  Unpickled unpickled = read_pickle(input);
-  constexpr uint64_t kTensors = FileLimits().tensors;
-  const State keys = read_pickle(input, {.instructions = 4 * kTensors, .values = kTensors}).state;
-
-  uint64_t offset = start.size() - input.rest().size();
+  auto [unpickled, keys, offset] = read_legacy_pickles(file);
   std::vector<StorageFill> fills;
   fills.reserve(keys.size());
   for (const State& key : keys.values()) {
@@ -119,7 +137,7 @@ State read_legacy_torch_file(const InputFile& file, const StateSelector& select)
     if (checked_bytes({elements}, type) != storage.nbytes()) file_fault("it gives a storage two sizes.");
     offset += 8;
     file.check_range(offset, storage.nbytes());
-    fills.push_back({storage, [&file, offset](std::span<char> target) { file.read_into(offset, target); }});
+    fills.push_back({storage, [&file, at = offset](std::span<char> target) { file.read_into(at, target); }});
     offset += storage.nbytes();
   }
   if (!unpickled.storages.empty()) file_fault("the data of some of its tensors is missing.");

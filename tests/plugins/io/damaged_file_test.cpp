@@ -1,4 +1,5 @@
 #include <levin/plugins/io/internal/byte_cursor.h>
+#include <levin/plugins/io/internal/pickle/pickle_reader.h>
 #include <levin/plugins/io/internal/pickle/pickle_writer.h>
 #include <levin/plugins/io/state_file.h>
 
@@ -146,6 +147,23 @@ TEST_CASE_METHOD(CraftedFiles, "A safetensors header must describe the file exac
   CHECK_REFUSED_FILE(load_safetensors("{\"a\":" + std::string(100'000, '['), 0), "nesting");
   CHECK_REFUSED_FILE(load_safetensors("{" + repeated_text(R"("a":0,)", 75'001), 0), "75000 names");
   CHECK_REFUSED_FILE(load_bytes("\0\0\0\0\0\1\0\0{}"s), "bytes of safetensors header");
+}
+
+TEST_CASE_METHOD(CraftedFiles,
+                 "What a file spells out, as a vocabulary or an array, counts towards no limit on sharing") {
+  // As Python writes it, with a note after each word.
+  std::string pickle = "}(";
+  for (int64_t i = 0; i < 1000; ++i) pickle += "U\4" + std::to_string(1000 + i) + "\x94" + pickled_integer(i);
+  pickle += "u.";
+  internal::ByteCursor input(pickle, "its pickle");
+  CHECK(internal::read_pickle(input, {.instructions = 2010, .text_bytes = 10, .values = 10}).state["1999"] ==
+        999);
+
+  // The old format does not say how long its pickles are. This pushes and pops 17 MiB of text.
+  std::string legacy = read_file(python_fixture("zoo_legacy.pt"));
+  const size_t state_start = legacy.find(".\x80\2}", legacy.find("little_endian")) + 3;
+  legacy.insert(state_start, "X\0\0\x10\1"s + std::string(17 << 20, 'a') + "0");
+  CHECK(load_bytes(legacy)["scalar"] == torch::tensor(3));
 }
 
 }  // namespace

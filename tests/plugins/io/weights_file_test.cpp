@@ -109,5 +109,28 @@ TEST_CASE("Weights that do not fit are all listed, and loaded only on request") 
   CHECK(before["module.bias"] == to.module->bias);
 }
 
+TEST_CASE("Weights are found under any key, and parts that fit alike are told apart by a prefix") {
+  const TempDir folder;
+  const TiedNet from;
+  const TiedNet other;
+  TiedNet to;
+  const State weights = with_name_prefix("module.", state_dict(from));
+  const State config = State::dict({{"width", 3}});
+  const State critic = State::dict({{"tied", torch::ones(7)}});
+  const std::array files = {
+      State::dict({{"net", weights}, {"epoch", 3}}), State::tuple({3, weights}),
+      State::dict({{"model", config}, {"nets", State::dict({{"D", critic}, {"G", weights}})}})};
+  save_state(files.at(GENERATE(0U, 1U, 2U)), folder / "w.pt");
+  load_weights(to, folder / "w.pt");
+  CHECK(state_dict(to) == state_dict(from));
+
+  const State both = State::dict({{"net", weights}, {"ema", state_dict(other)}});
+  save_state(both, folder / "w.pt");
+  CHECK(load_state(folder / "w.pt") == both);
+  CHECK_ERROR(load_weights(to, folder / "w.pt"), CheckpointError, Has("'net.', 'ema.'") && Has("prefix"));
+  load_weights(to, folder / "w.pt", {.prefix = "ema."});
+  CHECK(state_dict(to) == state_dict(other));
+}
+
 }  // namespace
 }  // namespace levin::testing

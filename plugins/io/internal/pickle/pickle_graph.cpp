@@ -14,8 +14,8 @@ class PickleParser {
   PickleGraph run() {
     for (uint64_t count = 1;; ++count) {
       // A few instructions do the work of several, and count as those would.
-      check_limit(std::max<uint64_t>(count, graph_.nodes.size()), limits_.instructions,
-                  "pickle instructions");
+      graph_.instructions = std::max<uint64_t>(count - memo_writes_, graph_.nodes.size());
+      check_limit(std::max(graph_.instructions, memo_writes_), limits_.instructions, "pickle instructions");
       const auto op = static_cast<PickleOp>(input_.read<uint8_t>());
       if (op == PickleOp::stop) break;
       if (!scalar_step(op) && !container_step(op) && !object_step(op) && !stack_step(op)) {
@@ -250,6 +250,7 @@ class PickleParser {
     if (slot > limits_.instructions) malformed();
     if (slot >= memo_.size()) memo_.resize(slot + 1, kUnset);
     memo_[slot] = top();
+    ++memo_writes_;
     return true;
   }
 
@@ -263,6 +264,7 @@ class PickleParser {
   PickleGraph graph_;
   Ids stack_;
   Ids memo_;
+  uint64_t memo_writes_ = 0;
   std::vector<size_t> marks_;
 };
 

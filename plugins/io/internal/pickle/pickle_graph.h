@@ -37,6 +37,7 @@ struct PickleGraph {
   std::deque<PickleNode> nodes;
   std::vector<uint32_t> persistent;
   uint32_t root = 0;
+  uint64_t instructions = 0;
 };
 
 /// Reads one pickle and leaves `input` behind it. Time and memory are linear in its length.

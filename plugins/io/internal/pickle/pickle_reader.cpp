@@ -33,9 +33,14 @@ std::string bytes_of_latin1_text(std::string text) {
 
 class PickleEvaluator {
  public:
-  /// A `rehearsal` checks the limits, and leaves dicts empty.
-  PickleEvaluator(const PickleGraph& graph, const FileLimits& limits, bool rehearsal)
-      : graph_(graph), limits_(limits), rehearsal_(rehearsal), visits_(graph.nodes.size()) {}
+  /// A `rehearsal` checks the limits, and leaves dicts and lists empty. The pickle takes `bytes`.
+  PickleEvaluator(const PickleGraph& graph, uint64_t bytes, const FileLimits& limits, bool rehearsal)
+      : graph_(graph),
+        limits_(limits),
+        rehearsal_(rehearsal),
+        visits_(graph.nodes.size()),
+        pickle_bytes_(bytes),
+        stored_bytes_(bytes) {}
 
   Unpickled run() {
     for (const uint32_t id : graph_.persistent) declare_storage(child(graph_.nodes[id], 0));
@@ -115,8 +120,16 @@ class PickleEvaluator {
 
   // Budgets. They count what is made, so a value that is referred to twice counts twice.
 
-  void count_values(uint64_t count) { check_limit(values_ += count, limits_.values, "values"); }
-  void count_text(uint64_t size) { check_limit(text_bytes_ += size, limits_.text_bytes, "bytes of text"); }
+  void count_values(uint64_t count) {
+    values_ += count;
+    check_limit(values_ - std::min(values_, 2 * graph_.instructions), limits_.values,
+                "values that are repeated");
+  }
+  void count_text(uint64_t size) {
+    text_bytes_ += size;
+    check_limit(text_bytes_ - std::min(text_bytes_, pickle_bytes_), limits_.text_bytes,
+                "bytes of text that is repeated");
+  }
 
   torch::Tensor counted(torch::Tensor tensor) {
     check_limit(++tensors_, limits_.tensors, "tensors");
@@ -173,8 +186,11 @@ class PickleEvaluator {
   std::vector<State> items(const Node& node) {
     count_values(node.children.size());
     std::vector<State> values;
-    values.reserve(node.children.size());
-    for (const uint32_t id : node.children) values.push_back(evaluate(id));
+    values.reserve(rehearsal_ ? 0 : node.children.size());
+    for (const uint32_t id : node.children) {
+      State value = evaluate(id);
+      if (!rehearsal_) values.push_back(std::move(value));
+    }
     return values;
   }
 
@@ -194,9 +210,9 @@ class PickleEvaluator {
     return text;
   }
 
-  // Printing a value takes as long as making several.
+  // Printing a value takes as long as making a few.
   void count_printed(const State& value) {
-    count_values(8);
+    count_values(2);
     for (const State& inner : value.values()) count_printed(inner);
   }
 
@@ -338,7 +354,8 @@ class PickleEvaluator {
   Unpickled result_;
   uint64_t depth_ = 0;
   uint64_t logical_bytes_ = 0;
-  uint64_t stored_bytes_ = 0;
+  const uint64_t pickle_bytes_;
+  uint64_t stored_bytes_;
   uint64_t tensors_ = 0;
   uint64_t text_bytes_ = 0;
   uint64_t values_ = 0;
@@ -347,11 +364,13 @@ class PickleEvaluator {
 }  // namespace
 
 Unpickled read_pickle(ByteCursor& input, const FileLimits& limits) {
+  const uint64_t before = input.rest().size();
   const PickleGraph graph = parse_pickle(input, limits);
-  // Indexing a large dict is slow, and a file that is past a limit must be refused without that.
-  constexpr size_t kFewNodes = 20'000;
-  if (graph.nodes.size() > kFewNodes) PickleEvaluator(graph, limits, /*rehearsal=*/true).run();
-  return PickleEvaluator(graph, limits, /*rehearsal=*/false).run();
+  const uint64_t bytes = before - input.rest().size();
+  // A large file that is past a limit must be refused without the time and memory of building it.
+  constexpr size_t kFewInstructions = 20'000;
+  if (graph.instructions > kFewInstructions) PickleEvaluator(graph, bytes, limits, /*rehearsal=*/true).run();
+  return PickleEvaluator(graph, bytes, limits, /*rehearsal=*/false).run();
 }
 
 }  // namespace levin::internal
