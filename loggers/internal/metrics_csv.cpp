@@ -74,7 +74,9 @@ bool read_csv_line(std::streambuf& file, CsvCells& cells) {
 
 // Positioned after the byte-order mark, if there is one.
 std::ifstream open_csv(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file;
+  file.imbue(std::locale::classic());
+  file.open(path, std::ios::binary);
   if (!file)
     throw std::system_error(errno, std::generic_category(), "Cannot read the log file " + path.string());
   std::string mark(3, '\0');
