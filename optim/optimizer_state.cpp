@@ -11,8 +11,6 @@
 #include <c10/util/Type.h>
 #include <torch/utils.h>
 
-#include <atomic>
-
 namespace levin::optim {
 namespace {
 
@@ -48,18 +46,6 @@ State saved_options(const torch::optim::Optimizer& optimizer, size_t group, cons
   return options;
 }
 
-State saved_archive(const torch::optim::Optimizer& optimizer) {
-  State values = internal::save_through_archive(optimizer);
-  if (values.size() > 0) return values;
-  static std::atomic<bool> warned = false;
-  if (!warned.exchange(true)) {
-    rank_zero_warn(
-        internal::str("Checkpoints leave out the state of ", c10::demangle(typeid(optimizer).name()),
-                      ", so a resumed run starts it anew. Override its save and load to keep it."));
-  }
-  return {};
-}
-
 torch::Dtype state_dtype(const Field& field, const torch::Tensor& tensor, const torch::Tensor& parameter) {
   if (field.keeps_type || c10::isIntegralType(tensor.scalar_type(), true)) return tensor.scalar_type();
   const bool may_be_a_masters = tensor.scalar_type() == torch::kFloat32 && parameter.element_size() == 2;
@@ -79,11 +65,6 @@ void lay_out(internal::ParamState& state, const torch::Tensor& parameter, bool c
   }
 }
 
-torch::Device first_device(const torch::optim::Optimizer& optimizer) {
-  const std::vector<torch::Tensor> parameters = parameters_of(optimizer);
-  return parameters.empty() ? torch::kCPU : parameters[0].device();
-}
-
 State on_device(const State& values, torch::Device device, bool copy) {
   return values.map_tensors([&](const torch::Tensor& tensor) { return tensor.to(device, false, copy); });
 }
@@ -93,23 +74,11 @@ void load_own_fields(torch::optim::Optimizer& optimizer, const State& saved) {
   const State* values = saved.find(internal::kFieldsKey);
   const State before = fields_to_dict(fields);
   try {
-    load_fields(fields, values ? on_device(*values, first_device(optimizer), true) : State(),
+    load_fields(fields, values ? on_device(*values, internal::first_device(optimizer), true) : State(),
                 "this optimizer");
   } catch (const CheckpointError&) {
     load_fields(fields, before, "this optimizer");
     throw;
-  }
-}
-
-void load_unknown(torch::optim::Optimizer& optimizer, const State& values) {
-  const std::string name = c10::demangle(typeid(optimizer).name());
-  if (values.is_none())
-    return rank_zero_warn(internal::str("The state of ", name, " was not saved, and starts anew."));
-  try {
-    internal::load_through_archive(optimizer, values, first_device(optimizer));
-  } catch (const c10::Error& error) {
-    throw CheckpointError(
-        internal::str(name, " could not load its saved state: ", internal::message_of(error)));
   }
 }
 
@@ -138,7 +107,9 @@ State state_dict(const torch::optim::Optimizer& optimizer, const ParameterNamer&
     groups.push_back(std::move(group));
   }
   State saved = State::dict({{"state", std::move(entries)}, {"param_groups", std::move(groups)}});
-  if (algorithm == nullptr) saved.set(internal::kArchiveKey, saved_archive(optimizer));
+  const State hidden = internal::hidden_state(optimizer);
+  if (hidden.is_none()) internal::warn_of_lost_state(optimizer);
+  if (algorithm == nullptr || !hidden.is_none()) saved.set(internal::kArchiveKey, hidden);
   if (const Fields own = internal::own_fields(optimizer); !own.empty())
     saved.set(internal::kFieldsKey, fields_to_dict(own));
   return saved;
@@ -152,8 +123,7 @@ void check_state_dict(const torch::optim::Optimizer& optimizer, const State& sta
 void load_state_dict(torch::optim::Optimizer& optimizer, const State& state, const ParameterNamer& namer) {
   internal::SavedOptimizer saved(optimizer, state, namer);
   load_own_fields(optimizer, state);
-  const bool known = algorithm_of(optimizer) != nullptr;
-  if (known) {
+  if (algorithm_of(optimizer) != nullptr) {
     const torch::NoGradGuard no_grad;
     // The old state goes first, so that the device never holds both.
     optimizer.state().clear();
@@ -161,15 +131,22 @@ void load_state_dict(torch::optim::Optimizer& optimizer, const State& state, con
       lay_out(*entry, parameter, true);
       optimizer.state()[state_key(parameter)] = std::move(entry);
     }
-  } else {
-    load_unknown(optimizer, state[internal::kArchiveKey]);
+  }
+  if (const State* hidden = state.find(internal::kArchiveKey); hidden && !hidden->is_none()) {
+    internal::load_hidden_state(optimizer, *hidden);
+    move_state(optimizer);
+  } else if (hidden ? internal::own_fields(optimizer).empty()
+                    : !internal::hidden_state(optimizer).is_none()) {
+    rank_zero_warn(internal::str("The own state of ", c10::demangle(typeid(optimizer).name()),
+                                 " was not saved, and starts anew."));
   }
   const auto notes = internal::GroupNotes::find(optimizer);
   for (size_t g = 0; g < saved.groups.size(); ++g) {
     auto& options = optimizer.param_groups()[g].options();
     const State& values = saved.groups[g].options;
-    if (known) load_fields(fields_of(options), values, "this optimizer");
-    if (!known && values.contains("lr")) options.set_lr(values["lr"].as_double());
+    const Fields fields = fields_of(options);
+    load_fields(fields, values, "this optimizer");
+    if (fields.empty() && values.contains("lr")) options.set_lr(values["lr"].as_double());
     if (!notes) continue;
     for (const auto& [key, value] : saved.groups[g].notes) notes->of(g)[key] = value;
   }
@@ -180,10 +157,10 @@ void move_state(torch::optim::Optimizer& optimizer) {
   const torch::NoGradGuard no_grad;
   for (const torch::Tensor& parameter : parameters_of(optimizer)) {
     const auto state = optimizer.state().find(state_key(parameter));
-    if (state != optimizer.state().end()) lay_out(*state->second, parameter, false);
+    if (state != optimizer.state().end() && state->second) lay_out(*state->second, parameter, false);
   }
   for (const Field& field : internal::own_fields(optimizer))
-    field.set(on_device(field.get(), first_device(optimizer), false));
+    field.set(on_device(field.get(), internal::first_device(optimizer), false));
 }
 
 }  // namespace levin::optim

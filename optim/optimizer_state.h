@@ -7,8 +7,8 @@
 #include <functional>
 #include <string>
 
-// These serve Levin's optimizers and all of LibTorch's. A class of your own is saved through its
-// `save` and `load` overrides; without them, a warning says that its state is left out.
+// These serve LibTorch's optimizers and any Algorithm, such as Levin's. What another class keeps is saved
+// through its `save` and `load` overrides; without them, a warning says that it is left out.
 namespace levin::optim {
 
 /// A parameter's name in its module, or an empty string.

@@ -11,6 +11,7 @@ import zipfile
 from typing import Any
 
 import checkpoint_model
+import lightning
 import numpy
 import safetensors.torch
 import torch
@@ -128,9 +129,57 @@ def write_lightning(out: pathlib.Path) -> None:
     torch.save(unbroken.state_dict(), out / "lightning_final_weights.pt")
 
 
+class Reordered(lightning.LightningModule):
+    """Its twin in checkpoint_formats_test.cpp registers the same layers in the opposite order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.first = torch.nn.Linear(3, 3)
+        self.norm = torch.nn.BatchNorm1d(3)
+        self.frozen = torch.nn.Linear(3, 3).requires_grad_(False)
+        self.second = torch.nn.Linear(3, 3)
+        self.echo = torch.nn.Linear(3, 3)
+        self.echo.weight = self.first.weight
+        self.critic_in = torch.nn.Linear(3, 3)
+        self.critic_out = torch.nn.Linear(3, 3)
+
+    def training_step(self, batch: list[torch.Tensor], batch_idx: int) -> None:
+        x = batch[0]
+        for layer in self.children():
+            x = layer(x).tanh()
+        self.manual_backward(x.square().sum())
+        optimizers: Any = self.optimizers()
+        for optimizer in optimizers:
+            optimizer.step()
+
+    def configure_optimizers(self) -> Any:
+        groups: dict[str, list[torch.Tensor]] = {"weight": [], "bias": [], "critic": []}
+        for name, parameter in self.named_parameters():
+            groups["critic" if name.startswith("critic") else name.split(".")[1]].append(parameter)
+        main = torch.optim.Adam([{"params": groups["weight"]}, {"params": groups["bias"]}])
+        return [main, torch.optim.Adam(groups["critic"])]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["moments"] = {
+            name: optimizer.state[parameter]["exp_avg"]
+            for name, parameter in self.named_parameters(remove_duplicate=False)
+            for optimizer in self.trainer.optimizers
+            if parameter in optimizer.state
+        }
+
+
+def write_reordered(out: pathlib.Path) -> None:
+    torch.manual_seed(0)
+    trainer = checkpoint_model.trainer(1)
+    trainer.fit(Reordered(), checkpoint_model.loader())
+    trainer.save_checkpoint(out / "lightning_reordered.ckpt")
+
+
 def main(out: pathlib.Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     write_lightning(out)
+    write_reordered(out)
     write_formats(out)
     write_weights(out)
 

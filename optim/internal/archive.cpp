@@ -1,8 +1,17 @@
 #include <levin/core/errors.h>
 #include <levin/core/internal/text.h>
+#include <levin/core/messages.h>
+#include <levin/optim/algorithm.h>
+#include <levin/optim/gradients.h>
 #include <levin/optim/internal/archive.h>
 
+#include <c10/util/ScopeExit.h>
+#include <c10/util/Type.h>
+#include <torch/optim.h>
+
 #include <algorithm>
+#include <mutex>
+#include <set>
 #include <sstream>
 
 namespace levin::internal {
@@ -70,6 +79,35 @@ torch::serialize::InputArchive reopen(torch::serialize::OutputArchive& written,
   return archive;
 }
 
+std::string class_name(const torch::optim::Optimizer& optimizer) {
+  return c10::demangle(typeid(optimizer).name());
+}
+
+void warn_once(const torch::optim::Optimizer& optimizer, std::string_view remedy) {
+  static std::mutex mutex;
+  static std::set<std::string> warned;
+  if (const std::lock_guard lock(mutex); !warned.insert(class_name(optimizer)).second) return;
+  const optim::Algorithm* base = optim::algorithm_of(optimizer);
+  rank_zero_warn(str("Checkpoints leave out what ", class_name(optimizer), " keeps",
+                     base ? " beyond the state of " + base->name() : "",
+                     ", so a resumed run starts that anew. ", remedy));
+}
+
+template <class... Classes>
+bool is_exactly(const torch::optim::Optimizer& optimizer) {
+  return ((typeid(optimizer) == typeid(Classes)) || ...);
+}
+
+// Whether `values` are just what the `save` of LibTorch's class writes.
+bool is_stock_archive(const State& values, const optim::Algorithm& algorithm) {
+  if (values.keys() != std::vector<State>{"pytorch_version", "state", "param_groups"}) return false;
+  const auto state = algorithm.new_state();
+  const State known = fields_to_dict(optim::fields_of(*state));
+  return std::ranges::all_of(values["state"].values(), [&](const State& entry) {
+    return std::ranges::all_of(entry.keys(), [&](const State& key) { return known.contains(key); });
+  });
+}
+
 }  // namespace
 
 State read_archive(torch::serialize::InputArchive& archive) {
@@ -100,18 +138,74 @@ void write_archive(const State& values, torch::serialize::OutputArchive& archive
   }
 }
 
-State save_through_archive(const torch::optim::Optimizer& optimizer) {
+bool may_hide_state(const torch::optim::Optimizer& optimizer) {
+  using namespace torch::optim;
+  return optim::algorithm_of(optimizer) == nullptr ||
+         !(dynamic_cast<const optim::Algorithm*>(&optimizer) ||
+           dynamic_cast<const optim::FieldOwner*>(&optimizer) ||
+           is_exactly<SGD, Adam, AdamW, Adagrad, RMSprop, LBFGS>(optimizer));
+}
+
+State hidden_state(const torch::optim::Optimizer& optimizer) {
+  if (!may_hide_state(optimizer)) return {};
   torch::serialize::OutputArchive written(std::make_shared<torch::jit::CompilationUnit>());
   optimizer.save(written);
   auto archive = reopen(written, torch::kCPU);
-  return read_archive(archive);
+  const optim::Algorithm* base = optim::algorithm_of(optimizer);
+  try {
+    State values = read_archive(archive);
+    return values.size() == 0 || (base && is_stock_archive(values, *base)) ? State() : values;
+  } catch (const CheckpointError& error) {
+    // The base's state is still worth a checkpoint.
+    if (base == nullptr) throw;
+    warn_once(optimizer, error.what());
+    return {};
+  }
 }
 
-void load_through_archive(torch::optim::Optimizer& optimizer, const State& values, torch::Device device) {
-  torch::serialize::OutputArchive written(std::make_shared<torch::jit::CompilationUnit>());
-  write_archive(values, written);
-  auto archive = reopen(written, device);
-  optimizer.load(archive);
+void load_hidden_state(torch::optim::Optimizer& optimizer, const State& values) {
+  auto& states = optimizer.state();
+  std::remove_reference_t<decltype(states)> before;
+  if (optim::algorithm_of(optimizer) != nullptr) before.swap(states);
+  // An override need not load its base's state, and LibTorch's own `load` loses that of a tied weight.
+  const auto fill_gaps = c10::make_scope_exit([&] {
+    for (auto& [key, state] : before) {
+      if (!states[key]) states[key] = std::move(state);
+    }
+  });
+  try {
+    torch::serialize::OutputArchive written(std::make_shared<torch::jit::CompilationUnit>());
+    write_archive(values, written);
+    auto archive = reopen(written, first_device(optimizer));
+    optimizer.load(archive);
+  } catch (const c10::Error& error) {
+    throw CheckpointError(str(class_name(optimizer), " could not load its saved state: ", message_of(error)));
+  }
+}
+
+void move_hidden_state(torch::optim::Optimizer& optimizer) {
+  if (const State values = hidden_state(optimizer); !values.is_none()) load_hidden_state(optimizer, values);
+}
+
+void check_hidden_state(const torch::optim::Optimizer& optimizer) {
+  try {
+    if (hidden_state(optimizer).is_none()) warn_of_lost_state(optimizer);
+  } catch (const std::exception& error) {
+    rank_zero_warn(str("The state of ", class_name(optimizer), " cannot be saved. ", message_of(error)));
+  }
+}
+
+void warn_of_lost_state(const torch::optim::Optimizer& optimizer) {
+  const bool names_all = dynamic_cast<const optim::FieldOwner*>(&optimizer) && optimizer.state().empty();
+  if (names_all || !may_hide_state(optimizer)) return;
+  warn_once(
+      optimizer,
+      "Override its save and load, or name what it keeps with optim::FieldOwner, which may be nothing.");
+}
+
+torch::Device first_device(const torch::optim::Optimizer& optimizer) {
+  const std::vector<torch::Tensor> parameters = optim::parameters_of(optimizer);
+  return parameters.empty() ? torch::kCPU : parameters[0].device();
 }
 
 }  // namespace levin::internal

@@ -1,5 +1,6 @@
 #include <levin/core/internal/text.h>
 #include <levin/optim/gradients.h>
+#include <levin/optim/internal/archive.h>
 #include <levin/optim/internal/group_notes.h>
 #include <levin/optim/internal/layout.h>
 #include <levin/optim/internal/saved_optimizer.h>
@@ -25,7 +26,8 @@ SavedOptimizer::Group read_group(const GroupOptions& current, const State& saved
     if (const State* value = saved.find(key)) group.notes[key] = value->as_double();
   }
   if (algorithm == nullptr) {
-    if (const State* lr = saved.find("lr")) group.options = State::dict({{"lr", lr->as_double()}});
+    group.options = fields_to_dict(optim::fields_of(const_cast<GroupOptions&>(current)));
+    for (const State& key : saved.keys()) group.options.set(key, saved[key]);
     return group;
   }
   const auto options = current.clone();
@@ -47,32 +49,16 @@ SavedOptimizer::Group read_group(const GroupOptions& current, const State& saved
   return group;
 }
 
-// The saved ids of the parameters with these names. Empty if the names are of no help: where Python's
-// optimizer was given a submodule's named_parameters(), none of them match.
-std::vector<State> ids_by_name(const State& saved_groups, const std::vector<std::string>& names) {
-  std::map<std::string, State> unclaimed;
-  for (const State& group : saved_groups.values()) {
-    const State* saved_names = group.find("param_names");
-    if (saved_names == nullptr || saved_names->size() != group["params"].size()) return {};
-    for (size_t i = 0; i < saved_names->size(); ++i) {
-      if (!unclaimed.emplace((*saved_names)[i].as_string(), group["params"][i]).second) return {};
-    }
+// Drops the leading modules that all names share.
+std::vector<std::string> without_common_parents(std::vector<std::string> names) {
+  while (!names.empty()) {
+    const std::string parent = names[0].substr(0, names[0].find('.') + 1);
+    if (parent.empty() ||
+        !std::ranges::all_of(names, [&](const auto& name) { return name.starts_with(parent); }))
+      break;
+    for (std::string& name : names) name.erase(0, parent.size());
   }
-  std::vector<State> ids;
-  std::vector<std::string> missing;
-  for (const std::string& name : names) {
-    if (auto found = unclaimed.extract(name)) {
-      ids.push_back(found.mapped());
-    } else {
-      missing.push_back(name);
-    }
-  }
-  if (ids.empty() || (missing.empty() && unclaimed.empty())) return ids;
-  std::vector<std::string> unexpected;
-  unexpected.reserve(unclaimed.size());
-  for (const auto& entry : unclaimed) unexpected.push_back(entry.first);
-  does_not_fit("it is for other parameters. Missing: ", list_names(missing),
-               ". Unexpected: ", list_names(unexpected), ".");
+  return names;
 }
 
 std::vector<State> ids_by_position(const State& saved_groups, const torch::optim::Optimizer& optimizer) {
@@ -133,6 +119,46 @@ std::unique_ptr<ParamState> read_state(const torch::optim::Optimizer& optimizer,
 
 }  // namespace
 
+std::vector<State> ids_by_name(const State& saved_groups, const std::vector<std::string>& own_names) {
+  std::vector<std::string> saved_names;
+  std::vector<State> saved_ids;
+  for (const State& group : saved_groups.values()) {
+    const State* listed = group.find("param_names");
+    if (listed == nullptr || listed->size() != group["params"].size()) return {};
+    std::ranges::transform(listed->values(), std::back_inserter(saved_names), &State::as_string);
+    std::ranges::copy(group["params"].values(), std::back_inserter(saved_ids));
+  }
+  std::vector<std::string> names = own_names;
+  const std::set<std::string> wanted(names.begin(), names.end());
+  // Python's optimizer may have had the named_parameters() of a submodule, or of a wrapper.
+  const bool differs =
+      std::ranges::none_of(saved_names, [&](const auto& name) { return wanted.contains(name); });
+  if (differs) {
+    names = without_common_parents(names);
+    saved_names = without_common_parents(saved_names);
+  }
+  std::map<std::string, State> unclaimed;
+  for (size_t i = 0; i < saved_names.size(); ++i) {
+    if (!unclaimed.emplace(saved_names[i], saved_ids[i]).second) return {};
+  }
+  std::vector<State> ids;
+  std::vector<std::string> missing;
+  for (const std::string& name : names) {
+    if (auto found = unclaimed.extract(name)) {
+      ids.push_back(found.mapped());
+    } else {
+      missing.push_back(name);
+    }
+  }
+  if (missing.empty() && unclaimed.empty()) return ids;
+  if (differs) return {};
+  std::vector<std::string> unexpected;
+  unexpected.reserve(unclaimed.size());
+  for (const auto& entry : unclaimed) unexpected.push_back(entry.first);
+  does_not_fit("it is for other parameters. Missing: ", list_names(missing),
+               ". Unexpected: ", list_names(unexpected), ".");
+}
+
 optim::Fields own_fields(const torch::optim::Optimizer& optimizer) {
   const auto* owner = dynamic_cast<const optim::FieldOwner*>(&optimizer);
   return owner ? const_cast<optim::FieldOwner*>(owner)->fields() : optim::Fields();
@@ -162,7 +188,7 @@ SavedOptimizer::SavedOptimizer(const torch::optim::Optimizer& optimizer, const S
     does_not_fit("it has ", saved_groups.size(), " parameter groups, and the optimizer has ",
                  own_groups.size(), ".");
   }
-  if (saved.contains(kArchiveKey) != (algorithm == nullptr)) {
+  if (saved.contains(kArchiveKey) ? !may_hide_state(optimizer) : algorithm == nullptr) {
     does_not_fit(
         "it was saved by another class of optimizer. Configure that one, or load the weights alone.");
   }
@@ -178,6 +204,12 @@ SavedOptimizer::SavedOptimizer(const torch::optim::Optimizer& optimizer, const S
   const std::vector<std::string> names = parameter_names(optimizer, namer);
   std::vector<State> ids = ids_by_name(saved_groups, names);
   if (ids.empty()) ids = ids_by_position(saved_groups, optimizer);
+  const bool has_archive = saved.contains(kArchiveKey) && !saved[kArchiveKey].is_none();
+  const bool is_flat = dynamic_cast<const torch::optim::LBFGS*>(&optimizer) && entries.size() > 0;
+  if ((has_archive || is_flat) && !std::ranges::is_sorted(ids, {}, &State::as_int)) {
+    does_not_fit("it lists the parameters in another order, and this optimizer's state goes by their order. ",
+                 "Give the optimizer its parameters in the order that it was saved with.");
+  }
   if (algorithm == nullptr) return;
 
   size_t position = 0;

@@ -38,4 +38,8 @@ struct SavedOptimizer {
 std::vector<std::string> parameter_names(const torch::optim::Optimizer& optimizer,
                                          const optim::ParameterNamer& namer);
 
+/// The saved ids of the parameters with these names. Empty if the saved names are of no help, and a
+/// CheckpointError if only some of them match.
+std::vector<State> ids_by_name(const State& saved_groups, const std::vector<std::string>& own_names);
+
 }  // namespace levin::internal

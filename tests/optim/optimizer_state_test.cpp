@@ -1,4 +1,7 @@
+#include <levin/optim/fields.h>
 #include <levin/optim/gradients.h>
+#include <levin/optim/internal/archive.h>
+#include <levin/optim/internal/python_order.h>
 #include <levin/optim/optimizer_state.h>
 #include <levin/optim/optimizers.h>
 
@@ -50,7 +53,8 @@ TEST_CASE("State follows names, and positions where names are of no help") {
   };
   CHECK(first_entry(swapped.namer()) == saved["state"][1]);
   CHECK(first_entry({}) == saved["state"][0]);
-  CHECK(first_entry(swapped.namer("net.")) == saved["state"][0]);
+  CHECK(first_entry(swapped.namer("net.")) == saved["state"][1]);
+  CHECK(first_entry(swapped.namer("other_")) == saved["state"][0]);
 }
 
 TEST_CASE("State that does not fit is refused with the reason, and changes nothing") {
@@ -164,13 +168,14 @@ TEST_CASE("An optimizer of the user's own is saved as plain values, or a warning
   const NamedWeights weights({{"a", 2}});
   Remembering first(weights.named.values());
   for (int step = 0; step < 2; ++step) weights.step(first);
-  first.param_groups()[0].options().set_lr(0.25);
+  optim::set_group_options(first, 0, State::dict({{"lr", 0.25}, {"momentum", 0.5}}));
   State saved = optim::state_dict(first);
   Remembering second(weights.named.values());
   optim::load_state_dict(second, saved);
   CHECK(second.count == 2);
   CHECK(second.total.equal(torch::full({2}, 3.0F)));
   CHECK(second.param_groups()[0].options().get_lr() == 0.25);
+  CHECK(optim::group_options(second, 0)["momentum"] == 0.5);
   CHECK(messages.warnings.empty());
 
   CHECK_ERROR(optim::load_state_dict(*optim::sgd(weights.named.values()), saved), CheckpointError,
@@ -181,6 +186,116 @@ TEST_CASE("An optimizer of the user's own is saved as plain values, or a warning
   Forgetful third(weights.named.values());
   optim::load_state_dict(third, optim::state_dict(third));
   CHECK_THAT(messages.text, Has("Forgetful") && Has("Override its save and load") && Has("starts anew"));
+}
+
+// Lookahead, which keeps slow weights beside SGD's state.
+struct Slow : torch::optim::SGD {
+  explicit Slow(const std::vector<torch::Tensor>& weights)
+      : SGD(weights, torch::optim::SGDOptions(0.1).momentum(0.9)),
+        fast(weights[0]),
+        slow(fast.detach().clone()) {}
+  torch::Tensor step(LossClosure closure) override {
+    SGD::step(closure);
+    return fast.detach().copy_(slow.lerp_(fast.detach(), 0.5));
+  }
+
+  torch::Tensor fast;
+  torch::Tensor slow;
+};
+
+struct ArchivedSlow : Slow {
+  using Slow::Slow;
+  void save(torch::serialize::OutputArchive& archive) const override {
+    Slow::save(archive);
+    archive.write("slow", slow, true);
+  }
+  void load(torch::serialize::InputArchive& archive) override {
+    Slow::load(archive);
+    archive.read("slow", slow, true);
+  }
+};
+
+struct NamedSlow : Slow, optim::FieldOwner {
+  using Slow::Slow;
+  optim::Fields fields() override { return {{"slow", &slow}}; }
+};
+
+TEST_CASE("What a subclass of LibTorch's optimizer adds is saved and moved") {
+  const SimulatedGpus gpus;
+  const CapturedMessages messages;
+  const bool archived = GENERATE(true, false);
+  const auto make = [&](const NamedWeights& weights) -> std::shared_ptr<Slow> {
+    // The second is listed twice, as a tied weight is.
+    const std::vector listed = {weights.named["a"], weights.named["b"], weights.named["b"]};
+    if (archived) return std::make_shared<ArchivedSlow>(listed);
+    return std::make_shared<NamedSlow>(listed);
+  };
+  const NamedWeights weights({{"a", 2}, {"b", 2}});
+  const NamedWeights others({{"a", 2}, {"b", 2}});
+  const auto first = make(weights);
+  const auto second = make(others);
+  internal::check_hidden_state(*first);
+  weights.step(*first);
+  const State saved = optim::state_dict(*first, weights.namer());
+  optim::load_state_dict(*second, saved, others.namer());
+  CHECK(second->slow.equal(first->slow));
+  CHECK_FALSE(second->slow.is_alias_of(first->slow));
+  CHECK(optim::state_dict(*second)["state"] == saved["state"]);
+  CHECK_EMPTY(messages.warnings);
+
+  for (const torch::Device device : {SimulatedGpus::device(1), torch::Device(torch::kCPU)}) {
+    for (const torch::Tensor& weight : others.named.values()) weight.set_data(weight.detach().to(device));
+    internal::move_hidden_state(*second);
+    optim::move_state(*second);
+    CHECK(second->slow.device() == device);
+    CHECK(second->slow.cpu().equal(first->slow));
+    CHECK(optim::state_dict(*second)["state"] == saved["state"]);
+  }
+  torch::optim::SGD plain(weights.named.values(), 0.1);
+  CHECK_THROWS_AS(optim::load_state_dict(plain, saved), CheckpointError);
+}
+
+TEST_CASE("A subclass's state that is lost or goes by position is not passed over") {
+  const CapturedMessages messages;
+  const NamedWeights weights({{"a", 2}, {"b", 2}});
+  Slow silent(weights.named.values());
+  internal::check_hidden_state(silent);
+  weights.step(silent);
+  const State base_alone = optim::state_dict(silent);
+  CHECK_FALSE(base_alone.contains("levin_archive"));
+  REQUIRE(messages.warnings.size() == 1);
+  CHECK_THAT(messages.text, Has("Slow keeps beyond the state of SGD"));
+
+  ArchivedSlow archived(weights.named.values());
+  optim::load_state_dict(archived, base_alone);
+  CHECK_THAT(messages.text, Has("ArchivedSlow was not saved"));
+  ArchivedSlow swapped({weights.named["b"], weights.named["a"]});
+  CHECK_ERROR(optim::load_state_dict(swapped, optim::state_dict(archived, weights.namer()), weights.namer()),
+              CheckpointError, Has("another order"));
+}
+
+TEST_CASE(
+    "A group that is listed by hand takes Python's state where the shapes decide, and is refused where not") {
+  const int64_t size = GENERATE(2, 3);
+  const bool python_by_hand = GENERATE(true, false);
+  torch::nn::Module module;
+  const torch::Tensor a = module.register_parameter("a", torch::ones(2));
+  const torch::Tensor b = module.register_parameter("b", torch::ones(size));
+  const auto pythons = optim::adam(python_by_hand ? std::vector{b, a} : std::vector{a, b});
+  (a.sum() + 2 * b.sum()).backward();
+  pythons->step();
+  const State saved = optim::state_dict(*pythons);
+  const State stored = State::dict({{"a", a}, {"b", b}});
+  const auto own = optim::adam({b, a});
+  const auto load = [&] {
+    optim::load_state_dict(*own, internal::in_optimizers_order(saved, *own, module, stored, stored));
+  };
+  if (size == 2) {
+    CHECK_ERROR(load(), CheckpointError, Has("fits b, a in two ways") && Has("param_names"));
+  } else {
+    load();
+    CHECK(optim::state_dict(*own)["state"][0] == saved["state"][python_by_hand ? 0 : 1]);
+  }
 }
 
 }  // namespace

@@ -114,6 +114,14 @@ std::tuple<torch::Tensor, torch::Tensor> native_dropout(const torch::Tensor& inp
 /// Lets `Module::to` move a parameter between the host and a simulated device.
 bool can_share_type(const torch::Tensor& /*tensor*/, const torch::Tensor& /*other*/) { return true; }
 
+/// TorchScript archives read a device's tensor through a view of its whole storage.
+torch::Tensor& set_storage(torch::Tensor& tensor, c10::Storage storage, int64_t offset,
+                           c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+  return tensor;
+}
+
 template <bool lower>
 void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard once(c10::DispatchKey::AutocastPrivateUse1);
@@ -131,6 +139,7 @@ struct Kernels {
     device.impl("_copy_from", TORCH_FN(copy_from));
     device.impl("native_dropout", TORCH_FN(native_dropout));
     device.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_share_type));
+    device.impl("set_.source_Storage_storage_offset", TORCH_FN(set_storage));
     for (const std::string& name : host_operators()) {
       device.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<&call_on_host>());
     }
