@@ -63,11 +63,14 @@
 #include <levin/metrics/perplexity.h>
 #include <levin/metrics/regression.h>
 #include <levin/metrics/task.h>
+#include <levin/optim/algorithm.h>
+#include <levin/optim/fields.h>
 #include <levin/optim/fused_optimizer.h>
 #include <levin/optim/gradients.h>
 #include <levin/optim/optimizer_state.h>
 #include <levin/optim/optimizers.h>
 #include <levin/optim/resize_parameter.h>
+#include <levin/optim/schedule.h>
 #include <levin/optim/schedulers.h>
 #include <levin/parsing/batch_limit.h>
 #include <levin/parsing/device_request.h>

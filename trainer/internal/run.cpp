@@ -5,6 +5,7 @@
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/loggers/internal/log_file.h>
+#include <levin/optim/internal/archive.h>
 #include <levin/optim/optimizer_state.h>
 #include <levin/plugins/io/checkpoint_io.h>
 #include <levin/trainer/internal/checkpoints/checkpoint_lookup.h>
@@ -277,6 +278,9 @@ void Run::configure_optimizers() {
     for (const OptimizerConfig& config : state.optimizer_configs) check_config(config);
     state.optimizers = distinct_optimizers(state.optimizer_configs);
     warn_of_unregistered(state.module, state.optimizers);
+    for (const auto& optimizer : state.optimizers) check_hidden_state(*optimizer);
+  } else if (!options.keep_on_device && !context->device().is_cpu()) {
+    for (const auto& optimizer : state.optimizers) move_hidden_state(*optimizer);
   }
   if (checkpoint_) {
     try {
@@ -344,7 +348,10 @@ void Run::release() {
   if (on_device_ && !options.keep_on_device && !device.is_cpu()) {
     error.attempt([&] {
       move_module(state.module, torch::kCPU);
-      for (const auto& optimizer : state.optimizers) optim::move_state(*optimizer);
+      for (const auto& optimizer : state.optimizers) {
+        move_hidden_state(*optimizer);
+        optim::move_state(*optimizer);
+      }
     });
   }
   if (on_device_) error.attempt([&] { plan.placement.accelerator->teardown(device); });

@@ -1,5 +1,7 @@
 #include <levin/callbacks/early_stopping.h>
 #include <levin/core/weights.h>
+#include <levin/optim/optimizer_state.h>
+#include <levin/optim/optimizers.h>
 #include <levin/plugins/io/state_file.h>
 #include <levin/trainer/trainer.h>
 
@@ -41,6 +43,146 @@ TEST_CASE("A fit continues from Lightning's checkpoint, whenever that was saved"
   const std::string moment = GENERATE("epoch_end", "validation_end", "last_batch", "mid_epoch", "after_fit");
   check_ends_as_lightning_did(python_fixture("lightning_" + moment + ".ckpt"));
   CHECK_THAT(messages.text, Has("Lightning's"));
+}
+
+// The twin of Reordered in parity/fixtures_checkpoints.py.
+struct Reordered : Module {
+  Reordered() {
+    automatic_optimization = false;
+    const torch::nn::Linear first(3, 3);
+    for (const char* name : {"critic_out", "critic_in"}) register_module(name, torch::nn::Linear(3, 3));
+    const auto echo = register_module("echo", std::make_shared<torch::nn::Module>());
+    echo->register_parameter("weight", first->weight);
+    echo->register_parameter("bias", torch::zeros(3));
+    register_module("second", torch::nn::Linear(3, 3));
+    for (const auto& frozen : register_module("frozen", torch::nn::Linear(3, 3))->parameters())
+      frozen.set_requires_grad(false);
+    register_module("norm", torch::nn::BatchNorm1d(3));
+    register_module("first", first);
+  }
+  Optimizers configure_optimizers() override {
+    std::map<std::string, std::vector<torch::Tensor>> groups;
+    for (const auto& item : named_parameters()) {
+      groups[item.key().starts_with("critic") ? "critic" : item.key().substr(item.key().find('.') + 1)]
+          .push_back(*item);
+    }
+    optimizers = {optim::adam({{.params = groups["weight"]}, {.params = groups["bias"]}}),
+                  optim::adam(groups["critic"])};
+    return {{.optimizer = optimizers[0]}, {.optimizer = optimizers[1]}};
+  }
+  torch::Tensor training_step(const Batch&, int64_t) override { return {}; }
+
+  std::vector<optim::OptimizerPtr> optimizers;
+};
+
+TEST_CASE("Lightning's moments follow their weights into a module that registers them in another order") {
+  const CapturedMessages messages;
+  const TempDir folder;
+  State checkpoint = load_state(python_fixture("lightning_reordered.ckpt"));
+  const std::string wrapper = GENERATE("", "_orig_mod.");
+  State wrapped;
+  for (const State& name : checkpoint["state_dict"].keys())
+    wrapped.set(wrapper + name.as_string(), checkpoint["state_dict"][name]);
+  checkpoint.set("state_dict", wrapped);
+  save_state(checkpoint, folder / "l.ckpt");
+
+  Reordered model;
+  Trainer(quiet({.accelerator = "cpu"}))
+      .fit(model, numbers({1}), {.ckpt_path = folder / "l.ckpt", .max_epochs = 2});
+  const auto named = model.named_parameters();
+  const auto namer = [&](const torch::Tensor& weight) {
+    return std::ranges::find_if(named, [&](const auto& item) { return item->is_same(weight); })->key();
+  };
+  size_t found = 0;
+  for (const auto& optimizer : model.optimizers) {
+    const State saved = optim::state_dict(*optimizer, namer);
+    for (const State& group : saved["param_groups"].values()) {
+      for (size_t i = 0; i < group["params"].size(); ++i) {
+        const State* entry = saved["state"].find(group["params"][i]);
+        if (entry == nullptr) continue;
+        CAPTURE(group["param_names"][i]);
+        CHECK((*entry)["exp_avg"] == checkpoint["moments"][group["param_names"][i]]);
+        ++found;
+      }
+    }
+  }
+  CHECK(found == 11);
+}
+
+TEST_CASE("An evaluation takes its weights from any file that load_weights takes") {
+  const CapturedMessages messages;
+  const TempDir folder;
+  Regressor trained;
+  Trainer(quiet({.accelerator = "cpu", .max_epochs = 1})).fit(trained, regression_data(4));
+  const State weights = state_dict(trained);
+  State wrapped;
+  for (const State& name : weights.keys()) wrapped.set("module." + name.as_string(), weights[name]);
+  for (const auto& [name, contents] :
+       {std::pair("w.safetensors", weights), std::pair("w.ckpt", State::dict({{"state_dict", wrapped}})),
+        std::pair("w.pt", State::dict({{"net", wrapped}, {"global_step", "all"}}))}) {
+    CAPTURE(name);
+    save_state(contents, folder / name);
+    Regressor model;
+    Trainer trainer(quiet({.accelerator = "cpu"}));
+    CHECK_ERROR(trainer.fit(model, regression_data(4), {.ckpt_path = folder / name, .max_epochs = 1}),
+                CheckpointError, Has("weights alone"));
+    trainer.test(model, regression_data(4), {.ckpt_path = folder / name});
+    CHECK(same_weights(model, trained));
+  }
+}
+
+struct Anchored : torch::optim::SGD {
+  explicit Anchored(const torch::Tensor& given)
+      : SGD({given}, torch::optim::SGDOptions(0.1).momentum(0.9)),
+        weight(given),
+        anchor(given.detach().clone()) {}
+  torch::Tensor step(LossClosure closure) override {
+    SGD::step(closure);
+    return weight.detach().copy_(anchor.lerp_(weight.detach(), 0.5));
+  }
+
+  torch::Tensor weight;
+  torch::Tensor anchor;
+};
+
+struct SavedAnchored : Anchored {
+  using Anchored::Anchored;
+  void save(torch::serialize::OutputArchive& archive) const override { archive.write("anchor", anchor); }
+  void load(torch::serialize::InputArchive& archive) override { archive.read("anchor", anchor); }
+};
+
+TEST_CASE(
+    "A derived optimizer's own state is resumed and follows the module, or the fit begins with a warning") {
+  const SimulatedGpus gpus;
+  const CapturedMessages messages;
+  const TempDir folder;
+  std::shared_ptr<SavedAnchored> latest;
+  Regressor unbroken;
+  Regressor continued;
+  Regressor resumed;
+  for (Regressor* model : {&unbroken, &continued, &resumed}) {
+    model->make_optimizers = [&](Regressor& self) {
+      latest = std::make_shared<SavedAnchored>(self.hidden->weight);
+      return latest;
+    };
+  }
+  const TrainerOptions options = quiet({.accelerator = "sim", .devices = 1});
+  const DataLoader data = regression_data(4);
+  Trainer(options).fit(unbroken, data, {.max_steps = 6});
+  CHECK(latest->anchor.is_cpu());
+  Trainer trainer(options);
+  trainer.fit(continued, data, {.max_steps = 3});
+  trainer.save_checkpoint(continued, folder / "a.ckpt");
+  trainer.fit(continued, data, {.max_steps = 6});
+  Trainer(options).fit(resumed, data, {.ckpt_path = folder / "a.ckpt", .max_steps = 6});
+  CHECK(same_weights(continued, unbroken));
+  CHECK(same_weights(resumed, unbroken));
+  CHECK_THAT(messages.text, !Has("Anchored"));
+
+  Regressor forgetful;
+  forgetful.make_optimizers = [](Regressor& self) { return std::make_shared<Anchored>(self.hidden->weight); };
+  Trainer(options).fit(forgetful, data, {.max_steps = 1});
+  CHECK_THAT(messages.text, Has("Anchored keeps beyond the state of SGD"));
 }
 
 TEST_CASE("A fit continues from the file of format 1") {

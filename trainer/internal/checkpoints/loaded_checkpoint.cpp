@@ -2,8 +2,10 @@
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/core/weights.h>
+#include <levin/optim/internal/python_order.h>
 #include <levin/plugins/io/checkpoint_io.h>
 #include <levin/plugins/io/internal/checkpoint_format.h>
+#include <levin/plugins/io/internal/find_weights.h>
 #include <levin/plugins/precision/precision_plugin.h>
 #include <levin/trainer/internal/checkpoints/checkpoint_edits.h>
 #include <levin/trainer/internal/checkpoints/checkpoint_saver.h>
@@ -71,8 +73,7 @@ LoadedCheckpoint::LoadedCheckpoint(std::filesystem::path path, const Hooks& hook
       plan_(plan),
       checkpoint_(plan.checkpoint_io->load_checkpoint(path_)) {
   naming_the_file([&] {
-    if (!checkpoint_.contains("state_dict"))
-      throw CheckpointError("It has no 'state_dict'. For a file of weights alone, use load_weights.");
+    if (const State* weights = checkpoint_.find("state_dict")) stored_weights_ = *weights;
     if (const State* own = checkpoint_.find(kLevinKey)) {
       if (const int64_t format = (*own)[kFormatVersionKey].as_int(); format < 1 || format > kFormatVersion) {
         throw CheckpointError(str("It has format version ", format, ", and this Levin reads up to version ",
@@ -92,26 +93,32 @@ void LoadedCheckpoint::naming_the_file(const std::function<void()>& work) const 
 }
 
 void LoadedCheckpoint::show_to_module() {
+  // A plain file of weights has nothing that the hook could look for.
+  if (stored_weights_.is_none()) return;
   edit_checkpoint(checkpoint_, [&](State& checkpoint) {
     hooks_.call_module("on_load_checkpoint", [&] { state_.module.on_load_checkpoint(checkpoint); });
   });
 }
 
 void LoadedCheckpoint::restore_weights() {
-  naming_the_file([&] { load_state_dict(state_.module, checkpoint_["state_dict"]); });
+  naming_the_file([&] { load_state_dict(state_.module, find_weights(checkpoint_, state_.module)); });
   rank_zero_info(str("Loaded the weights of ", path_.string()));
 }
 
 // With weight averaging, `state_dict` holds the average.
-const State& LoadedCheckpoint::weights_in_training() const {
-  return checkpoint_[checkpoint_.contains("current_model_state") ? "current_model_state" : "state_dict"];
+State LoadedCheckpoint::weights_in_training() const {
+  return find_weights(
+      checkpoint_[checkpoint_.contains("current_model_state") ? "current_model_state" : "state_dict"],
+      state_.module);
 }
 
 void LoadedCheckpoint::check_resumable() const {
   naming_the_file([&] {
-    check_state_dict(state_.module, checkpoint_["state_dict"]);
-    check_state_dict(state_.module, weights_in_training());
-    if (!checkpoint_.contains("optimizer_states")) {
+    if (checkpoint_.contains("state_dict")) {
+      check_state_dict(state_.module, find_weights(checkpoint_["state_dict"], state_.module));
+      check_state_dict(state_.module, weights_in_training());
+    }
+    if (!checkpoint_.contains("state_dict") || !checkpoint_.contains("optimizer_states")) {
       throw CheckpointError(
           "It holds weights alone, so a fit cannot resume from it. To start from them, use load_weights.");
     }
@@ -241,8 +248,13 @@ void LoadedCheckpoint::restore_optimizers() {
   check_count("optimizers", checkpoint_["optimizer_states"].size(), optimizers.size());
   check_count("schedulers", checkpoint_["lr_schedulers"].size(), schedulers.size());
   const optim::ParameterNamer namer = parameter_namer(state_.module, *plan_.precision);
-  for (size_t i = 0; i < optimizers.size(); ++i)
-    plan_.training_type->load_optimizer_state(*optimizers[i], checkpoint_["optimizer_states"][i], namer);
+  const State weights = find_weights(checkpoint_["state_dict"], state_.module);
+  for (size_t i = 0; i < optimizers.size(); ++i) {
+    State saved = checkpoint_["optimizer_states"][i];
+    if (!checkpoint_.contains(kLevinKey))
+      saved = in_optimizers_order(saved, *optimizers[i], state_.module, stored_weights_, weights);
+    plan_.training_type->load_optimizer_state(*optimizers[i], saved, namer);
+  }
   for (size_t i = 0; i < schedulers.size(); ++i)
     schedulers[i]->load_state_dict(checkpoint_["lr_schedulers"][i]);
 }

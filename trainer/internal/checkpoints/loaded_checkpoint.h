@@ -12,8 +12,8 @@
 
 namespace levin::internal {
 
-/// A checkpoint of Levin's or of Lightning's on its way into a run. Errors are CheckpointErrors that
-/// name the file, and come before the module's weights change.
+/// A checkpoint of Levin's or of Lightning's on its way into a run, or any file of weights for an
+/// evaluation. Errors are CheckpointErrors that name the file, and come before the module's weights change.
 class LoadedCheckpoint {
  public:
   /// Reads the file on this rank, and checks its version.
@@ -33,7 +33,7 @@ class LoadedCheckpoint {
 
  private:
   void naming_the_file(const std::function<void()>& work) const;
-  const State& weights_in_training() const;
+  State weights_in_training() const;
   void restore_own(const State& own);
   void restore_lightning();
   void restore_rank(const State& ranks);
@@ -47,6 +47,8 @@ class LoadedCheckpoint {
   TrainerState& training_;
   const Plan& plan_;
   State checkpoint_;
+  /// The `state_dict` as the file has it, before any hook. None for a plain file of weights.
+  State stored_weights_;
   std::string run_id_;
 };
 
