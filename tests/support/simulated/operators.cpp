@@ -122,6 +122,10 @@ torch::Tensor& set_storage(torch::Tensor& tensor, c10::Storage storage, int64_t 
   return tensor;
 }
 
+torch::Tensor& set_tensor(torch::Tensor& tensor, const torch::Tensor& source) {
+  return set_storage(tensor, source.storage(), source.storage_offset(), source.sizes(), source.strides());
+}
+
 template <bool lower>
 void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard once(c10::DispatchKey::AutocastPrivateUse1);
@@ -140,6 +144,7 @@ struct Kernels {
     device.impl("native_dropout", TORCH_FN(native_dropout));
     device.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_share_type));
     device.impl("set_.source_Storage_storage_offset", TORCH_FN(set_storage));
+    device.impl("set_.source_Tensor", TORCH_FN(set_tensor));
     for (const std::string& name : host_operators()) {
       device.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<&call_on_host>());
     }
