@@ -143,7 +143,8 @@ std::string EarlyStopping::state_key() const {
 void EarlyStopping::reset_state() {
   best_score_.reset();
   resumes_stopped_run_ = false;
-  wait_count_ = stopped_epoch_ = 0;
+  wait_count_ = 0;
+  stopped_epoch_ = 0;
   reason_ = EarlyStoppingReason::not_stopped;
 }
 

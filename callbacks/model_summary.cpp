@@ -35,12 +35,12 @@ ParameterCounts count_parameters(const std::vector<torch::Tensor>& parameters) {
 // 999, 1.2 K, 235 K, 1.0 M.
 std::string readable_count(int64_t count) {
   if (count < 1000) return internal::str(count, "  ");
-  constexpr std::array units = {" K", " M", " B", " T"};
+  constexpr std::array kUnits = {" K", " M", " B", " T"};
   double scaled = static_cast<double>(count) / 1000;
   size_t unit = 0;
-  for (; scaled >= 1000 && unit + 1 < units.size(); ++unit) scaled /= 1000;
+  for (; scaled >= 1000 && unit + 1 < kUnits.size(); ++unit) scaled /= 1000;
   return (scaled >= 100 ? std::to_string(static_cast<int64_t>(scaled)) : internal::format_fixed(scaled, 1)) +
-         units[unit];
+         kUnits[unit];
 }
 
 void check_summary_depth(int max_depth) {

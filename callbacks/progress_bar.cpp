@@ -72,7 +72,8 @@ class ProgressBar::Display {
 
   void start_training_batch(const Context& context, int64_t batch_idx) {
     if (!std::exchange(awaits_first_batch_, false)) return;
-    training_.progress.done = training_.progress.resumed_at = batch_idx;
+    training_.progress.done = batch_idx;
+    training_.progress.resumed_at = batch_idx;
     training_.progress.total = training_total(context, batch_idx);
     if (on_terminal_) draw(context, training_);
   }

@@ -22,7 +22,7 @@ int DeviceRequest::count_from(const std::string& digits) {
   const auto count = internal::parse_integer(digits);
   if (!count || !std::in_range<int>(*count)) {
     internal::misconfigured(digits, " is not a valid request for gpus or devices. Give ",
-                            internal::device_request_forms, ".");
+                            internal::kDeviceRequestForms, ".");
   }
   return static_cast<int>(*count);
 }

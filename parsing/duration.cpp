@@ -9,7 +9,7 @@
 namespace levin {
 namespace {
 
-constexpr std::array<int64_t, 4> seconds_in_field = {86400, 3600, 60, 1};
+constexpr std::array<int64_t, 4> kSecondsInField = {86400, 3600, 60, 1};
 
 [[noreturn]] void refuse_duration(std::string_view text) {
   internal::misconfigured(internal::excerpt(text),
@@ -19,13 +19,13 @@ constexpr std::array<int64_t, 4> seconds_in_field = {86400, 3600, 60, 1};
 double seconds_in(std::string_view text) {
   const auto fields = internal::split_trimmed(text, ':');
   // With two or three fields, the first could be days, hours or minutes.
-  if (fields.size() != 1 && fields.size() != seconds_in_field.size()) refuse_duration(text);
+  if (fields.size() != 1 && fields.size() != kSecondsInField.size()) refuse_duration(text);
   double seconds = 0;
-  size_t unit = seconds_in_field.size() - fields.size();
+  size_t unit = kSecondsInField.size() - fields.size();
   for (const std::string_view field : fields) {
     const auto amount = internal::parse_real(field);
     if (!amount || *amount < 0) refuse_duration(text);
-    seconds += *amount * static_cast<double>(seconds_in_field[unit++]);
+    seconds += *amount * static_cast<double>(kSecondsInField[unit++]);
   }
   return seconds;
 }
@@ -37,8 +37,8 @@ Duration::Duration(const std::string& text) : seconds_(checked(seconds_in(text))
 
 double Duration::checked(double seconds) {
   // The bound lets any Duration be added to a clock that counts nanoseconds.
-  constexpr double century = 100 * 365.25 * 86400;
-  if (std::isnan(seconds) || seconds < 0 || seconds > century) refuse_duration(internal::real_text(seconds));
+  constexpr double kCentury = 100 * 365.25 * 86400;
+  if (std::isnan(seconds) || seconds < 0 || seconds > kCentury) refuse_duration(internal::real_text(seconds));
   return seconds;
 }
 
@@ -46,7 +46,7 @@ std::ostream& operator<<(std::ostream& stream, const Duration& duration) {
   if (std::trunc(duration.seconds_) != duration.seconds_)
     return stream << internal::real_text(duration.seconds_);
   auto left = static_cast<int64_t>(duration.seconds_);
-  for (const int64_t unit : seconds_in_field) {
+  for (const int64_t unit : kSecondsInField) {
     stream << (left / unit < 10 ? "0" : "") << std::to_string(left / unit) << (unit == 1 ? "" : ":");
     left %= unit;
   }

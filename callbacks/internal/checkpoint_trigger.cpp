@@ -13,8 +13,10 @@ CheckpointTrigger::CheckpointTrigger(const ModelCheckpointOptions& options)
 }
 
 void CheckpointTrigger::start(const Context& context) {
-  fit_start_ = interval_start_ = Clock::now();
-  first_step_ = next_clock_step = context.global_step();
+  fit_start_ = Clock::now();
+  interval_start_ = fit_start_;
+  first_step_ = context.global_step();
+  next_clock_step = first_step_;
 }
 
 bool CheckpointTrigger::is_due_by_count(const Context& context, const CheckpointPoint& point) const {

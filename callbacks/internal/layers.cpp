@@ -26,8 +26,8 @@ std::vector<Layer> layers_of(const torch::nn::Module& module) {
 std::string short_type_name(std::string_view name) {
   name = name.substr(0, name.find('<'));
   if (const size_t scope = name.rfind("::"); scope != std::string_view::npos) name.remove_prefix(scope + 2);
-  if (constexpr std::string_view ending = "Impl"; name.ends_with(ending) && name != ending) {
-    name.remove_suffix(ending.size());
+  if (constexpr std::string_view kEnding = "Impl"; name.ends_with(kEnding) && name != kEnding) {
+    name.remove_suffix(kEnding.size());
   }
   return std::string(name);
 }

@@ -7,13 +7,13 @@ namespace levin::internal {
 
 std::string format_table(const std::vector<std::vector<std::string>>& rows,
                          const std::vector<Align>& columns) {
-  constexpr size_t gap = 3;
+  constexpr size_t kGap = 3;
   std::vector<size_t> widths(columns.size());
   for (const auto& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], display_width(printable(row[i])));
   }
   std::string rule;
-  for (const size_t width : widths) rule.append(width + (rule.empty() ? 0 : gap), '-');
+  for (const size_t width : widths) rule.append(width + (rule.empty() ? 0 : kGap), '-');
 
   std::string table;
   for (const auto& row : rows) {
@@ -21,7 +21,7 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows,
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string cell = printable(row[i]);
       const std::string padding(widths[i] - display_width(cell), ' ');
-      line.append(i > 0 ? gap : 0, ' ').append(columns[i] == Align::left ? cell + padding : padding + cell);
+      line.append(i > 0 ? kGap : 0, ' ').append(columns[i] == Align::left ? cell + padding : padding + cell);
     }
     table.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
     if (&row == &rows.front() && rows.size() > 1) table.append(rule).append("\n");

@@ -46,12 +46,12 @@ void ConfigBuilder::close() {
 void ConfigBuilder::count(const Node& node) {
   values_ += node.values;
   bytes_ += node.bytes;
-  if (open_.size() + node.depth > max_config_depth) {
-    misconfigured("it is nested more than ", max_config_depth, " deep, the limit for a config file.");
+  if (open_.size() + node.depth > kMaxConfigDepth) {
+    misconfigured("it is nested more than ", kMaxConfigDepth, " deep, the limit for a config file.");
   }
-  if (values_ > max_config_values || bytes_ > max_config_bytes) {
-    misconfigured("with any aliases written out, it holds more than ", max_config_values, " values or ",
-                  max_config_bytes / 1024, " KiB of text, the limit for a config file.");
+  if (values_ > kMaxConfigValues || bytes_ > kMaxConfigBytes) {
+    misconfigured("with any aliases written out, it holds more than ", kMaxConfigValues, " values or ",
+                  kMaxConfigBytes / 1024, " KiB of text, the limit for a config file.");
   }
 }
 

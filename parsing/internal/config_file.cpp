@@ -82,8 +82,8 @@ State parse_either_syntax(const std::string& text, const std::filesystem::path& 
 
 State parse_config(std::string_view bytes, const std::filesystem::path& name) {
   try {
-    if (bytes.size() > max_config_bytes) {
-      misconfigured("it is larger than ", max_config_bytes / 1024, " KiB, the limit for a config file.");
+    if (bytes.size() > kMaxConfigBytes) {
+      misconfigured("it is larger than ", kMaxConfigBytes / 1024, " KiB, the limit for a config file.");
     }
     State config = parse_either_syntax(plain_text(bytes), name);
     if (config.is_none()) return State::dict();
@@ -99,7 +99,7 @@ State parse_config(std::string_view bytes, const std::filesystem::path& name) {
 
 State read_config(const std::filesystem::path& path) {
   // Read to one byte past the limit, since a pipe has no size to ask for.
-  std::string bytes(max_config_bytes + 1, '\0');
+  std::string bytes(kMaxConfigBytes + 1, '\0');
   std::ifstream file(path, std::ios::binary);
   if (file) file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
   if (!file.is_open() || file.bad()) {

@@ -8,10 +8,10 @@
 
 namespace levin::internal {
 
-inline constexpr size_t max_config_bytes = size_t{256} * 1024;
-inline constexpr size_t max_config_depth = 32;
+inline constexpr size_t kMaxConfigBytes = size_t{256} * 1024;
+inline constexpr size_t kMaxConfigDepth = 32;
 /// Keys, values, lists and blocks, counting what an alias stands for each time it is used.
-inline constexpr size_t max_config_values = 10'000;
+inline constexpr size_t kMaxConfigValues = 10'000;
 
 /// Reads JSON or YAML, told apart by their content, into a dict of dicts, lists, None and text.
 /// Numbers and booleans stay as they were typed: the option that takes one knows what it should be.

@@ -11,12 +11,12 @@ namespace {
 
 // JSON's escapes, which YAML shares.
 std::string in_quotes(std::string_view text) {
-  constexpr std::string_view hex = "0123456789abcdef";
+  constexpr std::string_view kHex = "0123456789abcdef";
   std::string quoted = "\"";
   for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
     if (byte < ' ' || byte == 0x7F) {
-      quoted.append("\\u00").append({hex[byte / 16], hex[byte % 16]});
+      quoted.append("\\u00").append({kHex[byte / 16], kHex[byte % 16]});
       continue;
     }
     if (letter == '"' || letter == '\\') quoted += '\\';

@@ -56,12 +56,12 @@ bool reads_yaml() { return true; }
 
 State parse_yaml(const std::string& text) {
   // After some faults yaml-cpp reports empty documents without end.
-  constexpr int most_documents = 8;
+  constexpr int kMostDocuments = 8;
   std::istringstream stream(text);
   State config;
   try {
     YAML::Parser parser(stream);
-    for (int documents = 0; documents < most_documents; ++documents) {
+    for (int documents = 0; documents < kMostDocuments; ++documents) {
       YamlEvents events;
       if (!parser.HandleNextDocument(events)) return config;
       if (events.builder.result().is_none()) continue;

@@ -60,7 +60,7 @@ DeviceSelection select_devices(std::string_view option, const DeviceRequest& req
   } else if (const auto* text = std::get_if<std::string>(&request.value())) {
     selection = select_from_text(*text, lone_number);
   }
-  if (!selection) refuse_value(option, str(request), device_request_forms);
+  if (!selection) refuse_value(option, str(request), kDeviceRequestForms);
   return *selection;
 }
 

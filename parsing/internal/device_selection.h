@@ -21,7 +21,7 @@ struct DeviceSelection {
   bool is_zero() const { return kind == Kind::count && count == 0; }
 };
 
-inline constexpr std::string_view device_request_forms =
+inline constexpr std::string_view kDeviceRequestForms =
     "a count such as 2, -1 for all, or a list of distinct indices such as [0, 2], \"0,2\" or \"2,\"";
 
 /// How text that is one number, such as "2", reads.

@@ -30,8 +30,8 @@ size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 std::optional<std::string> nearest_name(std::string_view name, const std::vector<std::string>& known) {
-  constexpr size_t longest = 100;
-  const std::string typed = canonical_name(name.substr(0, longest));
+  constexpr size_t kLongest = 100;
+  const std::string typed = canonical_name(name.substr(0, kLongest));
   const size_t tolerance = std::max<size_t>(typed.size() / 2, 1);
   std::optional<std::string> nearest;
   size_t least = std::string::npos;

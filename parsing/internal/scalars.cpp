@@ -76,13 +76,13 @@ std::vector<std::string_view> split_trimmed(std::string_view text, char separato
 }
 
 std::string excerpt(std::string_view text) {
-  constexpr size_t longest = 100;
+  constexpr size_t kLongest = 100;
   if (text.empty()) return "''";
-  std::string shown(text.substr(0, longest));
+  std::string shown(text.substr(0, kLongest));
   for (char& letter : shown) {
     if (static_cast<unsigned char>(letter) < ' ' || letter == '\x7f') letter = '?';
   }
-  return text.size() > longest ? shown + "..." : shown;
+  return text.size() > kLongest ? shown + "..." : shown;
 }
 
 void refuse_value(std::string_view option, std::string_view value, std::string_view accepted) {

@@ -91,8 +91,8 @@ TEST_CASE("A config past a limit is refused") {
   const auto nested = [](size_t depth) {
     return "{\"a\":" + repeated("[", depth - 1) + repeated("]", depth - 1) + "}";
   };
-  CHECK(parsed(nested(internal::max_config_depth), "a.json").contains("a"));
-  CHECK_MISCONFIGURED(parsed(nested(internal::max_config_depth + 1), "a.json"), Has("nested more than 32"));
+  CHECK(parsed(nested(internal::kMaxConfigDepth), "a.json").contains("a"));
+  CHECK_MISCONFIGURED(parsed(nested(internal::kMaxConfigDepth + 1), "a.json"), Has("nested more than 32"));
   CHECK_MISCONFIGURED(parsed(nested(100'000), "a.json"), Has("nested more than 32"));
   CHECK_MISCONFIGURED(parsed("{\"a\":[" + repeated("0,", 20'000) + "]}", "a.json"), Has("10000 values"));
   CHECK_MISCONFIGURED(internal::read_config("/dev/zero"), Has("256 KiB"));

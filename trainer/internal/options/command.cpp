@@ -1,18 +1,92 @@
-#include <levin/trainer/internal/option_checks.h>
+#include <levin/core/internal/text.h>
+#include <levin/parsing/internal/names.h>
+#include <levin/parsing/internal/scalars.h>
 #include <levin/trainer/internal/options/command.h>
 #include <levin/trainer/internal/options/config_text.h>
 #include <levin/trainer/internal/options/program_options.h>
 
+#include <span>
+
 namespace levin::internal {
+namespace {
+
+// A command line, sorted by whom each argument is for. cxxopts cannot read the long flags: it takes a name
+// in one spelling only, takes no separate value after a switch, and breaks up the flags that it skips.
+class Arguments {
+ public:
+  Arguments(std::span<const std::string> words, const ProgramOptions& program, bool skip_unknown)
+      : rest_(words), program_(program), skip_unknown_(skip_unknown) {
+    while (!rest_.empty() && rest_.front() != "--") {
+      const std::string& word = take();
+      if (word.starts_with("--")) {
+        add_long_flag(word);
+      } else if (word == "-h" && !find_program_flag(program.flags(), "h")) {
+        help = true;
+      } else if (word.size() > 1 && word.starts_with('-') && !skip_unknown) {
+        program.read_short_flags(word, [&] { return take_value(word); }, settings);
+      } else {
+        others.push_back(word);
+      }
+    }
+    others.insert(others.end(), rest_.begin(), rest_.end());
+  }
+
+  std::vector<Setting> settings;
+  std::vector<std::string> config_files;
+  /// Positional arguments, flags that were skipped, and `--` with all that follows it.
+  std::vector<std::string> others;
+  bool help = false;
+  bool print_config = false;
+
+ private:
+  const std::string& take() { return std::exchange(rest_, rest_.subspan(1)).front(); }
+
+  std::string take_value(const std::string& flag) {
+    if (rest_.empty() || rest_.front().starts_with("--")) misconfigured(flag, " needs a value. See --help.");
+    return take();
+  }
+
+  void add_long_flag(const std::string& word) {
+    const std::string flag = word.substr(0, word.find('='));
+    const bool attached = flag != word;
+    const auto value = [&] { return attached ? word.substr(flag.size() + 1) : take_value(flag); };
+    const std::string next = rest_.empty() ? "" : rest_.front();
+    const std::string name = canonical_name(flag.substr(2));
+    if (name == "help") {
+      help = true;
+    } else if (name == "print_config") {
+      print_config = true;
+    } else if (name == "config") {
+      config_files.push_back(value());
+    } else if (const OptionSpec* option = find_option(without_trainer_block(name))) {
+      const bool next_suits =
+          parse_bool(next) || is_null_word(next) || (option->value_name == "[N]" && parse_real(next));
+      const bool alone = option->may_stand_alone() && !attached && !next_suits;
+      settings.push_back({.option = option, .value = alone ? "true" : value()});
+    } else if (const ProgramFlag* own = find_program_flag(program_.flags(), flag.substr(2))) {
+      const bool alone = own->implicit && !attached && !(own->is_boolean && parse_bool(next));
+      settings.push_back({.flag = own, .value = alone ? *own->implicit : value()});
+    } else if (skip_unknown_) {
+      others.push_back(word);
+    } else {
+      program_.refuse_flag(flag);
+    }
+  }
+
+  std::span<const std::string> rest_;
+  const ProgramOptions& program_;
+  bool skip_unknown_;
+};
+
+}  // namespace
 
 Command read_command(CommandRequest request) {
   if (request.arguments.empty()) request.arguments.emplace_back("program");
   const std::string& name = request.arguments.front();
   ProgramOptions program(std::filesystem::path(name).filename().string(), request.program);
-  const Arguments arguments =
-      sort_arguments(std::span(request.arguments).subspan(1), program.flags(), request.skip_unknown);
+  const Arguments arguments(std::span(request.arguments).subspan(1), program, request.skip_unknown);
   Command command{.known = {.options = std::move(request.defaults), .remaining = {name}}};
-  TrainerOptions& options = command.known.options;
+  auto& [options, remaining] = command.known;
   if (arguments.help) {
     command.printout = program.help(options);
     return command;
@@ -28,11 +102,10 @@ Command read_command(CommandRequest request) {
   apply_settings(arguments.settings, options);
 
   if (request.skip_unknown) {
-    command.known.remaining.insert(command.known.remaining.end(), arguments.others.begin(),
-                                   arguments.others.end());
-  } else if (State values = program.parse(arguments, from_files, request.result);
-             request.program != nullptr) {
-    options.program_options = std::move(values);
+    remaining.insert(remaining.end(), arguments.others.begin(), arguments.others.end());
+  } else {
+    State values = program.parse(from_files, arguments.settings, arguments.others, request.result);
+    if (request.program != nullptr) options.program_options = std::move(values);
   }
   if (arguments.print_config) command.printout = config_text(options);
   return command;

@@ -57,10 +57,9 @@ class FileSettings {
 
  private:
   void add(const std::string& path, const State& value) {
-    constexpr std::string_view trainer = "trainer.";
     const std::string key = canonical_name(path);
-    const bool in_trainer = key.starts_with(trainer);
-    const std::string name = in_trainer ? key.substr(trainer.size()) : key;
+    const std::string name = without_trainer_block(key);
+    const bool in_trainer = name != key;
     const OptionSpec* option = find_option(name);
     const ProgramFlag* flag = in_trainer || option ? nullptr : flag_at(path);
     if (name == "logger" && (value.is_dict() || value.is_sequence())) {

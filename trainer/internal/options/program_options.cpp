@@ -1,4 +1,5 @@
 #include <levin/core/internal/text.h>
+#include <levin/parsing/internal/names.h>
 #include <levin/parsing/internal/scalars.h>
 #include <levin/trainer/internal/options/program_options.h>
 #include <levin/trainer/internal/options/values.h>
@@ -12,60 +13,78 @@ namespace {
 
 std::string dashed(const ProgramFlag& flag) { return (flag.key().size() == 1 ? "-" : "--") + flag.key(); }
 
-void append_value(const Setting& setting, const State& value, std::vector<std::string>& words) {
-  const ProgramFlag& flag = *setting.flag;
-  const auto on = value.is_string() ? parse_bool(value.as_string()) : std::nullopt;
-  if (!value.is_string() || (flag.is_boolean && !on)) {
-    refuse_setting(setting, str(flag.key(), "=", excerpt(shown_value(value)), " is not valid. Give ",
-                                flag.is_boolean ? "true or false." : "a single value."));
-  }
-  if (flag.takes_value) {
-    words.insert(words.end(), {dashed(flag), value.as_string()});
-  } else if (flag.key().size() > 1) {
-    words.push_back(dashed(flag) + "=" + (flag.is_boolean ? shown_value(*on) : value.as_string()));
-  } else if (on.value_or(true)) {
-    words.push_back(dashed(flag));
-  }
+std::vector<std::string> levin_flag_names() {
+  std::vector<std::string> names = option_names();
+  names.insert(names.end(), {"config", "print_config", "help"});
+  return names;
+}
+
+bool is_levin_flag(std::string_view name) {
+  return std::ranges::count(levin_flag_names(), canonical_name(name)) > 0;
+}
+
+cxxopts::ParseResult parse_words(cxxopts::Options& options, const std::vector<std::string>& words) {
+  std::vector<const char*> pointers(words.size() + 1, "program");
+  std::ranges::transform(words, pointers.begin() + 1, [](const std::string& word) { return word.c_str(); });
+  return options.parse(static_cast<int>(pointers.size()), pointers.data());
+}
+
+[[noreturn]] void refuse_program_value(const Setting& setting, std::string_view advice) {
+  refuse_setting(setting, str(setting.flag->key(), "=", excerpt(shown_value(setting.value)),
+                              " is not valid. ", advice, "."));
+}
+
+std::vector<State> items_of(const Setting& setting) {
+  if (setting.value.is_none()) return {};
+  return setting.value.is_sequence() && setting.flag->is_list ? setting.value.values()
+                                                              : std::vector{setting.value};
 }
 
 // Writes a setting as the arguments that cxxopts reads.
-void append_setting(const Setting& setting, std::vector<std::string>& words) {
-  const State& value = setting.value;
-  if (value.is_sequence() && setting.origin.empty()) {
-    words.push_back(dashed(*setting.flag));
-  } else if (value.is_sequence() && setting.flag->is_list) {
-    for (const State& item : value.values()) append_value(setting, item, words);
-  } else if (!value.is_none()) {
-    append_value(setting, value, words);
+std::vector<std::string> words_of(const Setting& setting) {
+  const ProgramFlag& flag = *setting.flag;
+  std::vector<std::string> words;
+  for (const State& item : items_of(setting)) {
+    const auto on = item.is_string() ? parse_bool(item.as_string()) : std::nullopt;
+    if (!item.is_string() || (flag.is_boolean && !on))
+      refuse_program_value(setting, flag.is_boolean ? "Give true or false" : "Give a single value");
+    const std::string text = flag.is_boolean ? shown_value(*on) : item.as_string();
+    if (!flag.implicit) {
+      words.insert(words.end(), {dashed(flag), text});
+    } else if (flag.key().size() > 1) {
+      words.push_back(dashed(flag) + "=" + text);
+    } else if (text == flag.implicit || on.value_or(true)) {
+      words.push_back(dashed(flag));
+    }
+  }
+  return words;
+}
+
+bool attempt_throws(const std::function<void()>& attempt) {
+  try {
+    attempt();
+    return false;
+  } catch (const std::exception&) {
+    return true;
   }
 }
 
-template <class T>
-bool holds_type(const cxxopts::OptionValue& value) {
-  try {
-    static_cast<void>(value.as<T>());
-    return true;
-  } catch (const std::exception&) {
-    return false;
-  }
+template <class... T>
+bool holds_one_of(const cxxopts::OptionValue& value) {
+  return (!attempt_throws([&] { static_cast<void>(value.as<T>()); }) || ...);
 }
 
 bool holds_reals(const cxxopts::OptionValue& value) {
-  return holds_type<double>(value) || holds_type<float>(value) || holds_type<std::vector<double>>(value) ||
-         holds_type<std::vector<float>>(value);
+  return holds_one_of<double, float, std::vector<double>, std::vector<float>>(value);
 }
 
 // cxxopts stops reading a real at the first letter that it cannot use, so that 0,5 would be 0.
-void check_reals(const Setting& setting, const State& value) {
-  if (value.is_sequence()) {
-    for (const State& item : value.values()) check_reals(setting, item);
-  }
-  if (!value.is_string()) return;
-  const std::string& text = value.as_string();
-  for (const std::string_view piece : split_trimmed(text, setting.flag->is_list ? ',' : '\0')) {
-    if (parse_real(piece) && piece.find('_') == std::string_view::npos) continue;
-    refuse_setting(setting, str(setting.flag->key(), "=", excerpt(text),
-                                " is not valid. Give a number, such as 0.5 or 1e-3."));
+void check_reals(const Setting& setting) {
+  for (const State& item : items_of(setting)) {
+    for (const std::string_view piece : split_trimmed(item.as_string(), setting.flag->is_list ? ',' : '\0')) {
+      if (!parse_real(piece) || piece.find('_') != std::string_view::npos)
+        refuse_program_value(setting, "Give a number, such as 0.5 or 1e-3");
+    }
   }
 }
 
@@ -92,13 +111,6 @@ State program_values(const std::vector<ProgramFlag>& flags, const cxxopts::Parse
   return values;
 }
 
-void add_help_row(cxxopts::Options& page, const std::string& group, const std::string& name,
-                  const std::string& value_name, const std::string& help) {
-  std::shared_ptr<cxxopts::Value> value = cxxopts::value<std::string>();
-  if (value_name.empty()) value = cxxopts::value<bool>();
-  page.add_option(group, "", cxxopts::OptionNames{name}, help, value, value_name);
-}
-
 }  // namespace
 
 ProgramOptions::ProgramOptions(const std::string& program_name, const cxxopts::Options* declared)
@@ -108,7 +120,7 @@ ProgramOptions::ProgramOptions(const std::string& program_name, const cxxopts::O
     for (const cxxopts::HelpOptionDetails& option : options_->group_help(group).options) {
       ProgramFlag flag{.names = option.l,
                        .group = group,
-                       .takes_value = !option.has_implicit,
+                       .implicit = option.has_implicit ? std::optional(option.implicit_value) : std::nullopt,
                        .is_boolean = option.is_boolean,
                        .is_list = option.is_container};
       if (!option.s.empty()) flag.names.push_back(option.s);
@@ -124,88 +136,112 @@ ProgramOptions::ProgramOptions(const std::string& program_name, const cxxopts::O
 
 ProgramOptions::~ProgramOptions() = default;
 
-State ProgramOptions::parse(const Arguments& arguments, const std::vector<Setting>& from_files,
-                            cxxopts::ParseResult* result) {
+void ProgramOptions::read_short_flags(const std::string& word, const std::function<std::string()>& next_word,
+                                      std::vector<Setting>& settings) const {
+  if (is_levin_flag(word.substr(1, word.find('=') - 1))) refuse_flag(word);
+  // These take text, so that no value reaches the program's variables yet.
+  cxxopts::Options letters("");
+  for (const ProgramFlag& flag : flags_) {
+    const auto text = cxxopts::value<std::string>();
+    if (flag.implicit) text->implicit_value(*flag.implicit);
+    if (flag.names.back().size() == 1)
+      letters.add_option("", flag.names.back(), cxxopts::OptionNames{}, "", text, "");
+  }
+  // cxxopts' regular expressions overflow the stack on a long word.
+  const std::string start = word.substr(0, 100);
+  try {
+    const cxxopts::ParseResult parsed = parse_words(letters, {start, ""});
+    for (const cxxopts::KeyValue& entry : parsed.arguments()) {
+      const ProgramFlag* flag = find_program_flag(flags_, entry.key());
+      std::string value = entry.value();
+      if (!flag->implicit) value = value.empty() ? next_word() : value + word.substr(start.size());
+      settings.push_back({.flag = flag, .value = value});
+    }
+  } catch (const cxxopts::exceptions::exception&) {
+    refuse_flag(word);
+  }
+}
+
+void ProgramOptions::refuse_flag(std::string_view flag) const {
+  std::vector<std::string> known = levin_flag_names();
+  for (const ProgramFlag& own : flags_) {
+    if (own.key().size() > 1) known.push_back(own.key());
+  }
+  std::string_view name = flag.substr(0, flag.find('='));
+  name.remove_prefix(std::min(name.find_first_not_of('-'), name.size()));
+  misconfigured("The flag ", excerpt(flag), " is unknown.", suggestion(name, known, "--"),
+                " --help lists the flags.");
+}
+
+State ProgramOptions::parse(const std::vector<Setting>& from_files, const std::vector<Setting>& from_flags,
+                            const std::vector<std::string>& positional, cxxopts::ParseResult* result) {
   std::vector<Setting> settings;
   for (const Setting& setting : from_files) {
     if (setting.flag == nullptr) continue;
     std::erase_if(settings, [&](const Setting& earlier) { return earlier.flag == setting.flag; });
-    const bool replaced = std::ranges::count(arguments.settings, setting.flag, &Setting::flag) > 0 ||
-                          (!arguments.others.empty() && is_positional(*setting.flag));
+    const bool replaced = std::ranges::count(from_flags, setting.flag, &Setting::flag) > 0 ||
+                          (!positional.empty() && is_positional(*setting.flag));
     if (!replaced) settings.push_back(setting);
   }
-  std::ranges::copy_if(arguments.settings, std::back_inserter(settings),
-                       [](const Setting& setting) { return setting.flag != nullptr; });
+  std::ranges::copy_if(from_flags, std::back_inserter(settings), &Setting::flag);
 
   std::vector<std::string> words;
-  for (const Setting& setting : settings) append_setting(setting, words);
-  words.insert(words.end(), arguments.others.begin(), arguments.others.end());
+  for (const Setting& setting : settings) std::ranges::move(words_of(setting), std::back_inserter(words));
+  words.insert(words.end(), positional.begin(), positional.end());
   try {
-    const cxxopts::ParseResult parsed = parse_words(words);
+    const cxxopts::ParseResult parsed = parse_words(*options_, words);
     if (!parsed.unmatched().empty()) {
       misconfigured("The argument '", excerpt(parsed.unmatched().front()),
                     "' is neither a flag nor the value of one. --help lists the flags.");
     }
     for (const Setting& setting : settings) {
-      if (holds_reals(parsed[setting.flag->key()])) check_reals(setting, setting.value);
+      if (holds_reals(parsed[setting.flag->key()])) check_reals(setting);
     }
     if (result != nullptr) *result = cxxopts::ParseResult(parsed);
     return program_values(flags_, parsed);
   } catch (const cxxopts::exceptions::exception& error) {
-    find_bad_value(settings);
+    // cxxopts' own error shows the value, but neither its option nor its file.
+    for (const Setting& setting : settings) {
+      if (attempt_throws([&] { parse_words(*options_, words_of(setting)); }))
+        refuse_program_value(setting, "--help says what it takes");
+    }
     misconfigured(error.what(), ". See --help.");
   }
-}
-
-// cxxopts' own error shows the value, but neither its option nor its file.
-void ProgramOptions::find_bad_value(const std::vector<Setting>& settings) {
-  for (const Setting& setting : settings) {
-    std::vector<std::string> words;
-    append_setting(setting, words);
-    try {
-      parse_words(words);
-    } catch (const cxxopts::exceptions::exception&) {
-      refuse_setting(setting, str(setting.flag->key(), "=", excerpt(shown_value(setting.value)),
-                                  " is not valid. --help says what it takes."));
-    }
-  }
-}
-
-cxxopts::ParseResult ProgramOptions::parse_words(const std::vector<std::string>& words) {
-  std::vector<const char*> pointers = {"program"};
-  pointers.reserve(words.size() + 1);
-  for (const std::string& word : words) pointers.push_back(word.c_str());
-  return options_->parse(static_cast<int>(pointers.size()), pointers.data());
 }
 
 // cxxopts shows which options are positional only by leaving them out of the help.
 bool ProgramOptions::is_positional(const ProgramFlag& flag) const {
   std::istringstream help(options_->help({flag.group}, false));
   for (std::string line; std::getline(help, line);) {
-    constexpr size_t name_column = std::string_view("  -x, ").size();
-    const std::string names = line.substr(std::min(name_column, line.size())) + " ";
+    constexpr size_t kNameColumn = std::string_view("  -x, ").size();
+    const std::string names = line.substr(std::min(kNameColumn, line.size())) + " ";
     if (flag.key().size() == 1 || names.starts_with(dashed(flag) + " ")) return false;
   }
   return true;
 }
 
 std::string ProgramOptions::help(const TrainerOptions& defaults) const {
-  constexpr size_t width = 110;
+  constexpr size_t kWidth = 110;
   cxxopts::Options page("");
-  page.custom_help("").set_width(width);
-  add_help_row(page, "General", "help", "", "Print this list and exit");
-  add_help_row(page, "General", "config", "FILE",
-               "Read options from JSON or YAML; later files, variables and flags win");
-  add_help_row(page, "General", "print_config", "", "Print the options as a config file and exit");
+  page.custom_help("").set_width(kWidth);
+  const auto add_row = [&](const std::string& group, const std::string& name, const std::string& value_name,
+                           const std::string& text) {
+    page.add_option(group, "", cxxopts::OptionNames{name}, text,
+                    value_name.empty() ? cxxopts::value<bool>() : cxxopts::value<std::string>(), value_name);
+  };
+  add_row("General", "help", "", "Print this list and exit");
+  add_row("General", "config", "FILE",
+          "Read options from JSON or YAML; later files, variables and flags win");
+  add_row("General", "print_config", "", "Print the options as a config file and exit");
   // Before 3.2, cxxopts sorts groups by name unless it is given their order.
   std::vector<std::string> groups = {"General"};
   for (const OptionSpec& option : option_table()) {
     if (option.group != groups.back()) groups.push_back(option.group);
     const State value = option.write(defaults);
     const std::string note = value.is_none() ? "" : " (default: " + shown_value(value) + ")";
-    add_help_row(page, option.group, option.name, option.value_name, option.help + note);
+    add_row(option.group, option.name, option.value_name, option.help + note);
   }
-  return str(trim(cxxopts::Options(*options_).set_width(width).help()), "\n\n ",
+  return str(trim(cxxopts::Options(*options_).set_width(kWidth).help()), "\n\n ",
              trim(page.help(groups, false)),
              "\n\nDEVICES is a count (2), all (-1) or indices (0,2 or 2,). LIMIT is a count (10) or a "
              "fraction (0.1).\nTIME is seconds or DD:HH:MM:SS. Names take _ or -, and --max_epochs can also "

@@ -2,13 +2,34 @@
 #include <levin/core/messages.h>
 #include <levin/parsing/internal/names.h>
 #include <levin/plugins/environments/variables.h>
-#include <levin/trainer/internal/options/known_names.h>
+#include <levin/trainer/internal/connector/registered.h>
+#include <levin/trainer/internal/option_checks.h>
 #include <levin/trainer/internal/options/settings.h>
 #include <levin/trainer/internal/options/values.h>
+#include <levin/trainer/registries.h>
 
 #include <algorithm>
 
 namespace levin::internal {
+namespace {
+
+// The connector would find an unknown name too, but no longer knows which file it came from.
+void check_names_are_known(const OptionSpec& option, const TrainerOptions& options) {
+  const State value = option.write(options);
+  if (value.is_none()) return;
+  if (option.name == "accelerator") {
+    require_name(option.name, value.as_string(), accelerator_choices(), {"tpu", "ipu"});
+  } else if (option.name == "strategy" || option.name == "distributed_backend") {
+    require_name(option.name, checked_options({.strategy = value.as_string()}).strategy, strategy_choices(),
+                 {"horovod"});
+  } else if (option.name == "cluster_environment") {
+    require_name(option.name, value.as_string(), cluster_environment_registry().names());
+  } else if (option.name == "plugins") {
+    for (const State& name : value.values()) require_name(option.name, name.as_string(), plugin_choices());
+  }
+}
+
+}  // namespace
 
 const ProgramFlag* find_program_flag(const std::vector<ProgramFlag>& flags, std::string_view name) {
   const std::string canonical = canonical_name(name);
@@ -23,11 +44,11 @@ const ProgramFlag* find_program_flag(const std::vector<ProgramFlag>& flags, std:
 }
 
 std::vector<Setting> settings_from_variables() {
-  constexpr std::string_view prefix = "LEVIN_";
+  constexpr std::string_view kPrefix = "LEVIN_";
   std::vector<Setting> settings;
   for (const auto& [variable, value] : process_variables()) {
-    if (!variable.starts_with(prefix) || trim(value).empty()) continue;
-    const std::string name = canonical_name(variable.substr(prefix.size()));
+    if (!variable.starts_with(kPrefix) || trim(value).empty()) continue;
+    const std::string name = canonical_name(variable.substr(kPrefix.size()));
     if (const OptionSpec* option = find_option(name)) {
       settings.push_back({.option = option, .value = value, .origin = variable});
     } else if (const auto nearest = nearest_name(name, option_names());

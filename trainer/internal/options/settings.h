@@ -14,8 +14,8 @@ struct ProgramFlag {
   /// Its long names, then its one-letter name. The first is its config key.
   std::vector<std::string> names;
   std::string group = {};
-  /// Whether its flag needs a value.
-  bool takes_value = true;
+  /// What its flag means when it stands alone. Unset if it needs a value.
+  std::optional<std::string> implicit = {};
   bool is_boolean = false;
   bool is_list = false;
 

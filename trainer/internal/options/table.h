@@ -43,4 +43,8 @@ const OptionSpec* find_option(std::string_view name);
 
 std::vector<std::string> option_names();
 
+inline std::string without_trainer_block(const std::string& key) {
+  return key.starts_with("trainer.") ? key.substr(key.find('.') + 1) : key;
+}
+
 }  // namespace levin::internal

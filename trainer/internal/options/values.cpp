@@ -38,12 +38,12 @@ Duration duration_from_units(std::string_view option, const State& units) {
 }
 
 Duration read_duration(std::string_view option, const State& value) {
-  constexpr std::string_view accepted = "seconds or DD:HH:MM:SS, up to a century";
+  constexpr std::string_view kAccepted = "seconds or DD:HH:MM:SS, up to a century";
   try {
     return value.is_dict() ? duration_from_units(option, value)
-                           : Duration(option_text(option, value, accepted));
+                           : Duration(option_text(option, value, kAccepted));
   } catch (const MisconfigurationException&) {
-    refuse_value(option, shown_value(value), accepted);
+    refuse_value(option, shown_value(value), kAccepted);
   }
 }
 
@@ -92,11 +92,11 @@ void read_value(std::string_view option, const State& value, std::filesystem::pa
 }
 
 void read_value(std::string_view option, const State& value, BatchLimit& field) {
-  constexpr std::string_view accepted = "a count of batches, such as 10, or a fraction, such as 0.1";
-  if (const auto count = parse_integer(option_text(option, value, accepted))) {
+  constexpr std::string_view kAccepted = "a count of batches, such as 10, or a fraction, such as 0.1";
+  if (const auto count = parse_integer(option_text(option, value, kAccepted))) {
     field = *count;
   } else {
-    field = parse_option_text(option, value, parse_real, accepted);
+    field = parse_option_text(option, value, parse_real, kAccepted);
   }
 }
 
