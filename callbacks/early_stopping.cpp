@@ -35,27 +35,46 @@ void EarlyStopping::on_fit_start(Context& context) {
 }
 
 void EarlyStopping::on_validation_end(Context& context) {
-  if (context.stage() != Stage::fit || context.sanity_checking() || options_.check_on_train_epoch_end == true)
-    return;
+  if (context.stage() != Stage::fit || context.sanity_checking()) return;
+  has_validated_ = true;
+  look_for_new_value(context, /*validated=*/true);
+  if (options_.check_on_train_epoch_end == true) return;
   // The value may be one that only the epoch's end logs.
   check_awaits_epoch_end_ = !options_.check_on_train_epoch_end && context.is_last_batch();
   if (!check_awaits_epoch_end_) check(context);
 }
 
 void EarlyStopping::on_train_epoch_end(Context& context) {
+  if (context.is_last_batch()) look_for_new_value(context, /*validated=*/false);
   // An epoch that was cut short is continued later, and must not count twice.
   const bool due =
       options_.check_on_train_epoch_end.value_or(!context.enable_validation()) && context.is_last_batch();
   if (std::exchange(check_awaits_epoch_end_, false) || due) check(context);
 }
 
+// Two values may be equal, so they are told apart by the weights that they came from.
+void EarlyStopping::look_for_new_value(const Context& context, bool validated) {
+  if (!context.is_metric_current(options_.monitor)) return;
+  // A module that steps no optimizer changes its weights in some other way.
+  const bool ends_epoch = context.is_last_batch() && (validated || !context.enable_validation());
+  if (std::exchange(valued_step_, context.global_step()) != context.global_step() || ends_epoch)
+    awaits_check_ = true;
+}
+
 // A step's value may differ between ranks, or be missing on some: the lowest rank that has one counts.
-std::optional<double> EarlyStopping::monitored_value(Context& context) const {
+std::optional<double> EarlyStopping::new_value(Context& context) const {
   const Metrics metrics = context.callback_metrics();
-  const State own = metrics.contains(options_.monitor) ? State(metrics[options_.monitor]) : State();
-  for (const State& value : context.collectives().all_gather_state(own)) {
-    if (!value.is_none()) return value.as_double();
+  State own;
+  if (metrics.contains(options_.monitor)) own = State::tuple({metrics[options_.monitor], awaits_check_});
+  for (const State& found : context.collectives().all_gather_state(own)) {
+    if (found.is_none()) continue;
+    const double value = found[0].as_double();
+    const bool repeats =
+        checked_value_ == value || (std::isnan(value) && std::isnan(checked_value_.value_or(0)));
+    return found[1].as_bool() || !repeats ? std::optional(value) : std::nullopt;
   }
+  // The first validation may yet log it.
+  if (context.enable_validation() && !has_validated_) return std::nullopt;
   const std::string message =
       internal::str("EarlyStopping: monitor=\"", options_.monitor,
                     "\" was not logged. Logged names: ", internal::list_names(metrics.names()), ".");
@@ -66,8 +85,10 @@ std::optional<double> EarlyStopping::monitored_value(Context& context) const {
 
 void EarlyStopping::check(Context& context) {
   if (context.fast_dev_run()) return;
-  const std::optional<double> value = monitored_value(context);
+  const std::optional<double> value = new_value(context);
+  awaits_check_ = false;
   if (!value) return;
+  checked_value_ = value;
   const EarlyStoppingReason reason = judge(*value);
   if (options_.verbose) rank_zero_info(explain(reason, *value));
   if (reason == EarlyStoppingReason::not_stopped) return;
@@ -123,13 +144,18 @@ State EarlyStopping::state_dict() const {
                       {"stopped_epoch", stopped_epoch_},
                       {"best_score", best_score_},
                       {"stopping_reason", static_cast<int>(reason_)},
-                      {"criteria", criteria()}});
+                      {"criteria", criteria()},
+                      {"checked", State::tuple({checked_value_, valued_step_, awaits_check_})}});
 }
 
 void EarlyStopping::load_state_dict(const State& state) {
   wait_count_ = internal::saved_count(state["wait_count"]);
   stopped_epoch_ = state["stopped_epoch"].as_int();
   best_score_ = state["best_score"].is_none() ? std::nullopt : std::optional(state["best_score"].as_double());
+  const State checked = state.contains("checked") ? state["checked"] : State::tuple({State(), -1, false});
+  checked_value_ = checked[0].is_none() ? std::nullopt : std::optional(checked[0].as_double());
+  valued_step_ = checked[1].as_int();
+  awaits_check_ = checked[2].as_bool();
   const int64_t reason = state["stopping_reason"].as_int();
   resumes_stopped_run_ = reason > 0 && reason <= static_cast<int>(EarlyStoppingReason::non_finite_metric) &&
                          state["criteria"] == criteria();
@@ -142,6 +168,10 @@ std::string EarlyStopping::state_key() const {
 
 void EarlyStopping::reset_state() {
   best_score_.reset();
+  checked_value_.reset();
+  valued_step_ = -1;
+  awaits_check_ = false;
+  has_validated_ = false;
   resumes_stopped_run_ = false;
   wait_count_ = 0;
   stopped_epoch_ = 0;

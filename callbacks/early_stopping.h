@@ -40,7 +40,8 @@ enum class EarlyStoppingReason {
   non_finite_metric,
 };
 
-/// Ends a fit when a logged value stops improving. All ranks see the same value and the same state.
+/// Ends a fit when a logged value stops improving. A value counts once, however many checks find it. All
+/// ranks see the same value and the same state.
 class EarlyStopping : public Callback {
  public:
   explicit EarlyStopping(EarlyStoppingOptions options);
@@ -61,8 +62,9 @@ class EarlyStopping : public Callback {
   bool monitors_metrics() const override { return true; }
 
  private:
+  void look_for_new_value(const Context& context, bool validated);
   void check(Context& context);
-  std::optional<double> monitored_value(Context& context) const;
+  std::optional<double> new_value(Context& context) const;
   EarlyStoppingReason judge(double value);
   std::string explain(EarlyStoppingReason reason, double value) const;
   State criteria() const;
@@ -75,6 +77,12 @@ class EarlyStopping : public Callback {
   /// The loaded checkpoint is of a run that these very criteria had stopped.
   bool resumes_stopped_run_ = false;
   bool check_awaits_epoch_end_ = false;
+  bool has_validated_ = false;
+  /// The value of the latest check, the step of the latest weights that were seen to have a value, and
+  /// whether that one is still to be checked.
+  std::optional<double> checked_value_;
+  int64_t valued_step_ = -1;
+  bool awaits_check_ = false;
 };
 
 std::shared_ptr<EarlyStopping> early_stopping(EarlyStoppingOptions options);

@@ -1,6 +1,7 @@
 #include <levin/callbacks/internal/checkpoint_filename.h>
 #include <levin/callbacks/internal/checkpoint_ledger.h>
 #include <levin/callbacks/internal/checkpoint_trigger.h>
+#include <levin/callbacks/internal/divergence.h>
 #include <levin/callbacks/model_checkpoint.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
@@ -52,35 +53,79 @@ bool keeps_resumable_last(const ModelCheckpoint& saver) {
   return saver.options().save_last && !saver.options().save_weights_only;
 }
 
+// As in Lightning, "epoch" and "step" are the counters unless they have been logged, and whole numbers.
+Metrics with_counters(Metrics logged, const Context& context) {
+  const auto add = [&](const char* name, int64_t counter) {
+    logged.set(name, logged.contains(name) ? std::trunc(logged[name]) : static_cast<double>(counter));
+  };
+  add("epoch", context.current_epoch());
+  add("step", context.global_step());
+  return logged;
+}
+
 }  // namespace
 
 struct ModelCheckpoint::Impl {
   using Path = std::filesystem::path;
+  using ScoredFile = internal::ScoredFile;
 
   explicit Impl(ModelCheckpointOptions given)
       : options(checked_checkpoint_options(std::move(given))),
         filename(options.filename, options.auto_insert_metric_name),
         trigger(options) {}
 
+  bool monitored() const { return !options.monitor.empty(); }
+  bool highest_first() const { return !monitored() || options.mode == "max"; }
+  bool is_better(double score, double other) const { return highest_first() ? score > other : score < other; }
+  // Without a monitor, the newest file wins whatever its step.
+  bool beats(double score, const ScoredFile& file) const {
+    return !monitored() || is_better(score, file.second);
+  }
+  size_t places() const {
+    return options.save_top_k < 0 ? SIZE_MAX : static_cast<size_t>(options.save_top_k);
+  }
+  bool is_full() const { return ledger.ranking().size() >= places(); }
+  Path last_path() const { return ledger.folder / "last.ckpt"; }
+
   // Every rank can tell this by itself.
   bool may_act(const Context& context, const CheckpointPoint& point) const {
-    const bool awaits_monitor = !options.monitor.empty() && (ledger.deferred || !ledger.monitor_seen);
+    const bool awaits_monitor = monitored() && (ledger.notes.deferred || !ledger.notes.monitor_seen);
     return trigger.is_due_by_count(context, point) || point.fit_ending ||
            trigger.reads_clock(context, point) || (awaits_monitor && (point.validated || point.epoch_ended));
   }
 
   // Rank zero's part.
 
+  void settle(const Context& context) {
+    const bool fresh = ledger.folder.empty() && context.ckpt_path().empty();
+    const Path folder = resolved_checkpoint_path(options.dirpath.empty() ? context.log_dir() / "checkpoints"
+                                                                         : options.dirpath);
+    std::error_code unreadable;
+    const bool has_last = std::filesystem::exists(folder / "last.ckpt", unreadable);
+    // A kill within a run's first save leaves a ranked file, and no last.ckpt to resume from.
+    const bool first_save_was_cut = options.save_last && !has_last && ledger.journal().exists();
+    const bool from_latest =
+        context.ckpt_path().empty() || context.ckpt_path().filename() == "last.ckpt" || first_save_was_cut;
+    ledger.settle_in(folder,
+                     {.from = resumed_from, .from_latest = from_latest, .highest_first = highest_first()});
+    if (first_save_was_cut) resumed_from.clear();
+    std::erase(ledger.notes.superseded, resumed_from);
+    if (fresh && options.save_last && has_last) {
+      rank_zero_warn(internal::str(last_path().string(), " is from an earlier run, and will be replaced. ",
+                                   "To continue that run, set ckpt_path to \"last\"."));
+    }
+  }
+
   // Empty unless the monitored name has had its chance to be logged, and was not.
   std::string monitor_fault(const Context& context, const CheckpointPoint& point,
-                            const Metrics& metrics) const {
-    if (options.monitor.empty() || ledger.monitor_seen) return {};
+                            const Metrics& logged) const {
+    if (!monitored() || ledger.notes.monitor_seen) return {};
     const bool overdue = (point.validated && options.save_on_train_epoch_end != true) ||
-                         (point.epoch_ended && (ledger.has_validated || !context.enable_validation()));
+                         (point.epoch_ended && (ledger.notes.has_validated || !context.enable_validation()));
     if (!overdue && !point.fit_ending) return {};
     std::string fault = internal::str(
         "ModelCheckpoint(monitor=\"", options.monitor,
-        "\") found no value of that name. Logged so far: ", internal::list_names(metrics.names()),
+        "\") found no value of that name. Logged so far: ", internal::list_names(logged.names()),
         ". Log it, or monitor one of those.");
     if (!overdue) {
       rank_zero_warn(fault);
@@ -90,44 +135,47 @@ struct ModelCheckpoint::Impl {
     return fault;
   }
 
-  Path unused_path(Context& context, const Metrics& metrics, const Path& replaced) const {
-    const std::string name = filename.format(context.current_epoch(), context.global_step(), metrics);
-    for (int version = 0;; ++version) {
+  bool is_free(const Context& context, const Path& path) const {
+    if (!options.enable_version_counter || (is_full() && path == ledger.ranking().back().first)) return true;
+    if (std::ranges::count(ledger.notes.strays, path, &ScoredFile::first) > 0) return true;
+    // A file that is being written in the background is not on the disk yet.
+    const auto holds = [&](const ModelCheckpoint& saver) {
+      return saver.impl_->ledger.ranks(path) || saver.last_model_path() == path;
+    };
+    std::error_code unreadable;
+    return !std::filesystem::exists(path, unreadable) && !any_saver(context, holds);
+  }
+
+  Path unused_path(const Context& context, const Metrics& values) {
+    const std::string name = filename.format(values);
+    // Where nothing is pruned, the versions that were taken last time still are.
+    if (options.save_top_k >= 0 || name != latest_name) version = 0;
+    latest_name = name;
+    for (;; ++version) {
       const std::string suffix = version > 0 ? internal::str("-v", version) : "";
       Path path = (ledger.folder / (name + suffix + ".ckpt")).lexically_normal();
-      if (options.save_last && path == last_path()) continue;
-      if (path == replaced || !options.enable_version_counter) return path;
-      std::error_code unreadable;
-      // A file that is being written in the background is not on the disk yet.
-      const auto holds = [&](const ModelCheckpoint& saver) {
-        return saver.impl_->ledger.ranks(path) || saver.last_model_path() == path;
-      };
-      if (!std::filesystem::exists(path, unreadable) && !any_saver(context, holds)) return path;
+      if (!(options.save_last && path == last_path()) && is_free(context, path)) return path;
     }
   }
 
-  // Enters the current weights in the ranking, and returns their file; or nothing if they fall short.
-  Path rank_weights(Context& context, const Metrics& metrics) {
-    const bool monitored = !options.monitor.empty();
-    const double sign = monitored && options.mode == "min" ? -1 : 1;
-    double score = monitored ? metrics[options.monitor] : static_cast<double>(context.global_step());
-    if (std::isnan(score)) score = -sign * std::numeric_limits<double>::infinity();
-    const auto is_beaten = [&](const auto& entry) {
-      return !monitored || sign * score > sign * entry.second;
-    };
-
-    auto& ranking = ledger.ranking;
-    const size_t places = options.save_top_k < 0 ? SIZE_MAX : static_cast<size_t>(options.save_top_k);
-    const bool full = ranking.size() >= places;
-    if (full && !is_beaten(ranking[places - 1])) return {};
-
-    Path path = unused_path(context, metrics, full ? ranking.back().first : Path());
-    std::erase_if(ranking, [&](const auto& entry) { return entry.first == path; });
-    ranking.emplace(std::find_if(ranking.begin(), ranking.end(), is_beaten), path, score);
-    for (; ranking.size() > places; ranking.pop_back()) {
-      if (ranking.back().first != resumed_from) ledger.superseded.push_back(ranking.back().first);
+  // The file and the score of the current weights, or None if they earn no place.
+  State judge(const Context& context, const Metrics& values) {
+    const std::pair position(context.current_epoch(), context.global_step());
+    const bool same_weights = std::exchange(ledger.notes.judged, position).second == position.second;
+    double score = monitored() ? values[options.monitor] : static_cast<double>(position.second);
+    if (std::isnan(score)) score = (highest_first() ? -1 : 1) * std::numeric_limits<double>::infinity();
+    // Epochs without a step leave an old value current.
+    if (monitored() && same_weights && std::ranges::count(ledger.ranking(), score, &ScoredFile::second) > 0)
+      return {};
+    const bool placed = !is_full() || beats(score, ledger.ranking()[places() - 1]);
+    const std::string path = placed ? unused_path(context, values).string() : "";
+    if (options.verbose) {
+      rank_zero_info(internal::str(
+          "Epoch ", position.first, ", step ", position.second, ": ",
+          monitored() ? internal::str(options.monitor, " is ", values[options.monitor], ", ") : "",
+          placed ? "saving " + path : internal::str("not among the best ", options.save_top_k, ".")));
     }
-    return path;
+    return placed ? State::tuple({path, score}) : State();
   }
 
   bool writes_last(const Context& context, const CheckpointPoint& point, bool due) const {
@@ -140,71 +188,103 @@ struct ModelCheckpoint::Impl {
     return point.interrupted && !any_saver(context, keeps_resumable_last);
   }
 
-  // Brings the ledger up to date, and returns what all ranks are to do.
+  // Brings the notes up to date, and returns what all ranks are to do.
   State decide(Context& context, const CheckpointPoint& point) {
-    const Metrics metrics = context.callback_metrics();
-    const bool score_is_current = options.monitor.empty() || context.is_metric_current(options.monitor);
-    ledger.monitor_seen = ledger.monitor_seen || metrics.contains(options.monitor);
-    ledger.has_validated = ledger.has_validated || point.validated;
+    internal::CheckpointNotes& notes = ledger.notes;
+    const Metrics logged = context.callback_metrics();
+    const Metrics values = with_counters(logged, context);
+    const bool score_is_current =
+        !monitored() || (logged.contains(options.monitor) ? context.is_metric_current(options.monitor)
+                                                          : values.contains(options.monitor));
+    notes.monitor_seen = notes.monitor_seen || values.contains(options.monitor);
+    notes.has_validated = notes.has_validated || point.validated;
     const bool timed = trigger.reads_clock(context, point) && trigger.interval_has_passed(context);
-    const bool due =
-        timed || trigger.is_due_by_count(context, point) || (ledger.deferred && score_is_current);
-    const std::pair position(context.current_epoch(), context.global_step());
+    const bool due = timed || trigger.is_due_by_count(context, point) || (notes.deferred && score_is_current);
 
-    Path ranked;
-    if (due && options.save_top_k != 0 && position != ledger.judged) {
-      ledger.deferred = !score_is_current && (ledger.deferred || !trigger.counts_epochs());
-      if (score_is_current) {
-        ledger.judged = position;
-        ranked = rank_weights(context, metrics);
-        if (options.verbose) report(context, metrics, ranked);
-      }
+    State ranked;
+    if (due && places() > 0 && notes.judged != std::pair(context.current_epoch(), context.global_step())) {
+      notes.deferred = !score_is_current && (notes.deferred || !trigger.counts_epochs());
+      if (score_is_current) ranked = judge(context, values);
     }
-    // last.ckpt comes second, so that it never names a file that is not there.
-    State paths = State::list();
-    if (!ranked.empty()) paths.push_back(ranked.string());
-    if (writes_last(context, point, due)) {
-      ledger.last = last_path();
-      paths.push_back(ledger.last.string());
-    }
-    return State::dict({{"ledger", ledger.to_state(options.monitor)},
-                        {"paths", paths},
+    return State::dict({{"notes", notes.to_state()},
+                        {"ranked", ranked},
+                        {"writes_last", writes_last(context, point, due)},
                         {"next_clock_step", trigger.next_clock_step},
-                        {"fault", monitor_fault(context, point, metrics)}});
+                        {"fault", monitor_fault(context, point, logged)}});
   }
-
-  void report(const Context& context, const Metrics& metrics, const Path& ranked) const {
-    std::string text =
-        internal::str("Epoch ", context.current_epoch(), ", step ", context.global_step(), ": ");
-    if (!options.monitor.empty())
-      text += internal::str(options.monitor, " is ", metrics[options.monitor], ", ");
-    rank_zero_info(text + (ranked.empty() ? internal::str("not among the best ", options.save_top_k, ".")
-                                          : "saving " + ranked.string()));
-  }
-
-  Path last_path() const { return ledger.folder / "last.ckpt"; }
 
   // Every rank's part.
 
-  void save(Context& context, const State& names) const {
+  bool has_diverged(Context& context) {
+    const std::string tensor = divergence.find(context);
+    if (!std::exchange(diverged, !tensor.empty()) && diverged) {
+      rank_zero_warn(internal::str(
+          "The run has diverged: ", tensor, " is not finite at step ", context.global_step(),
+          ". While that lasts, ModelCheckpoint neither saves nor removes files in ", ledger.folder.string(),
+          ". detect_anomaly=true finds the operation; a lower learning rate or gradient_clip_val may help."));
+    }
+    return diverged;
+  }
+
+  void enter(const Context& context, const ScoredFile& file, internal::CheckpointLedger::Change& change) {
+    ledger.enter(file, [&](const ScoredFile& other) { return beats(file.second, other); }, places(), change);
+    ledger.abridged = !is_full() && ledger.ranking().size() > internal::kMostListedFiles;
+    const bool needs_journal = ledger.abridged || any_saver(context, keeps_resumable_last);
+    if (context.is_global_zero() && needs_journal && !ledger.write_journal(file)) ledger.abridged = false;
+  }
+
+  void supersede_strays() {
+    if (!is_full() || ledger.ranking().empty()) return;
+    std::erase_if(ledger.notes.strays, [&](const ScoredFile& stray) {
+      const bool outranked = !is_better(stray.second, ledger.ranking().back().second);
+      if (outranked) ledger.notes.superseded.push_back(stray.first);
+      return outranked;
+    });
+  }
+
+  void save(Context& context, const State& plan, internal::CheckpointLedger::Change change) {
     std::vector<Path> paths;
-    paths.reserve(names.size());
-    for (const State& name : names.values()) paths.emplace_back(name.as_string());
-    if (!paths.empty()) context.save_checkpoints(paths, {.weights_only = options.save_weights_only});
+    if (const State& ranked = plan["ranked"]; !ranked.is_none()) {
+      paths.emplace_back(ranked[0].as_string());
+      enter(context, {paths.back(), ranked[1].as_double()}, change);
+    }
+    // last.ckpt comes second, so that it never names a file that is not there.
+    if (plan["writes_last"].as_bool()) {
+      ledger.notes.last = last_path();
+      paths.push_back(last_path());
+    }
+    supersede_strays();
+    std::erase(ledger.notes.superseded, resumed_from);
+    ahead_of_last = change.entered;
+    try {
+      context.save_checkpoints(paths, {.weights_only = options.save_weights_only});
+    } catch (...) {
+      ledger.undo(change);
+      throw;
+    }
+    latest_change = std::move(change);
   }
 
   void prune(Context& context) {
-    for (const Path& path : std::exchange(ledger.superseded, {})) context.remove_checkpoint(path);
+    // A removal that fails shows that the save before it did not.
+    Path entered = std::exchange(ahead_of_last, {});
+    for (const Path& path : std::exchange(ledger.notes.superseded, {})) context.remove_checkpoint(path);
+    ahead_of_last = std::move(entered);
   }
 
   const ModelCheckpointOptions options;
   const internal::CheckpointFilename filename;
   internal::CheckpointTrigger trigger;
   internal::CheckpointLedger ledger;
+  internal::DivergenceCheck divergence;
+  bool diverged = false;
   /// The file that the user chose to resume from. It is never removed.
   Path resumed_from;
-  /// As it stood before the latest save, which may yet fail in the background.
-  std::optional<internal::CheckpointLedger> ledger_before_save;
+  /// The latest save, which may yet fail in the background, and the ranked file that it wrote first.
+  std::optional<internal::CheckpointLedger::Change> latest_change;
+  Path ahead_of_last;
+  std::string latest_name;
+  int64_t version = 0;
 };
 
 ModelCheckpoint::ModelCheckpoint(ModelCheckpointOptions options)
@@ -216,8 +296,8 @@ ModelCheckpoint::ModelCheckpoint(const ModelCheckpoint& other)
 ModelCheckpoint::~ModelCheckpoint() = default;
 
 std::filesystem::path ModelCheckpoint::best_model_path() const { return impl_->ledger.best(); }
-std::filesystem::path ModelCheckpoint::last_model_path() const { return impl_->ledger.last; }
-const ModelCheckpoint::Ranking& ModelCheckpoint::best_k_models() const { return impl_->ledger.ranking; }
+std::filesystem::path ModelCheckpoint::last_model_path() const { return impl_->ledger.notes.last; }
+const ModelCheckpoint::Ranking& ModelCheckpoint::best_k_models() const { return impl_->ledger.ranking(); }
 const ModelCheckpointOptions& ModelCheckpoint::options() const { return impl_->options; }
 
 std::filesystem::path ModelCheckpoint::dirpath() const {
@@ -231,49 +311,59 @@ std::optional<double> ModelCheckpoint::best_model_score() const {
 
 void ModelCheckpoint::on_train_start(Context& context) {
   if (context.fast_dev_run()) return;
-  internal::CheckpointLedger& ledger = impl_->ledger;
   if (!context.ckpt_path().empty()) impl_->resumed_from = resolved_checkpoint_path(context.ckpt_path());
-  if (context.is_global_zero()) {
-    const bool fresh = ledger.folder.empty() && context.ckpt_path().empty();
-    const std::filesystem::path& given = options().dirpath;
-    const auto folder = resolved_checkpoint_path(given.empty() ? context.log_dir() / "checkpoints" : given);
-    ledger.settle_in(folder, impl_->resumed_from);
-    if (std::error_code unreadable; fresh && options().save_last && exists(impl_->last_path(), unreadable)) {
-      rank_zero_warn(internal::str(impl_->last_path().string(),
-                                   " is from an earlier run, and will be replaced. ",
-                                   "To continue that run, set ckpt_path to \"last\"."));
-    }
-  }
-  load_state_dict(context.collectives().broadcast_state(state_dict()));
+  if (context.is_global_zero()) impl_->settle(context);
+  const State shared = context.collectives().broadcast_state(
+      State::tuple({ModelCheckpoint::state_dict(), impl_->resumed_from.string()}));
+  ModelCheckpoint::load_state_dict(shared[0]);
+  impl_->resumed_from = shared[1].as_string();
+  impl_->ahead_of_last.clear();
   impl_->prune(context);
-  impl_->ledger_before_save.reset();
+  impl_->latest_name.clear();
+  impl_->divergence.learn(context.module());
+  impl_->diverged = false;
   impl_->trigger.start(context);
 }
 
 void ModelCheckpoint::on_checkpoint_point(Context& context, const CheckpointPoint& point) {
   if (context.fast_dev_run() || !impl_->may_act(context, point)) return;
-  const internal::CheckpointLedger before = impl_->ledger;
+  internal::CheckpointLedger::Change change{.notes_before = impl_->ledger.notes};
   State plan;
   if (context.is_global_zero()) plan = impl_->decide(context, point);
   plan = context.collectives().broadcast_state(plan);
   impl_->trigger.next_clock_step = plan["next_clock_step"].as_int();
-  load_state_dict(plan["ledger"]);
-  try {
-    impl_->save(context, plan["paths"]);
-  } catch (...) {
-    impl_->ledger = before;
-    throw;
+  impl_->ledger.notes = internal::CheckpointNotes::from_state(plan["notes"]);
+  if ((!plan["ranked"].is_none() || plan["writes_last"].as_bool()) && !impl_->has_diverged(context)) {
+    impl_->save(context, plan, std::move(change));
+    impl_->prune(context);
   }
-  if (plan["paths"].size() > 0) impl_->ledger_before_save = before;
-  impl_->prune(context);
   if (const std::string& fault = plan["fault"].as_string(); !fault.empty()) internal::misconfigured(fault);
 }
 
-// A save that failed in the background has removed nothing, so the files before it are still the best.
+// Every save has finished by now, and last.ckpt names every file.
+void ModelCheckpoint::teardown(Context& context, Stage stage) {
+  const internal::CheckpointLedger& ledger = impl_->ledger;
+  if (stage != Stage::fit || !context.is_global_zero() || ledger.folder.empty()) return;
+  internal::CheckpointJournal::remove_short_ones(ledger.folder);
+  if (ledger.ranking().size() <= internal::kMostListedFiles) ledger.journal().remove();
+}
+
 void ModelCheckpoint::on_exception(Context& context, const std::exception_ptr& /*error*/) {
-  if (!context.saving_failed()) return;
-  const auto before = std::exchange(impl_->ledger_before_save, std::nullopt);
-  if (before && !impl_->ledger.is_on_disk() && before->is_on_disk()) impl_->ledger = *before;
+  internal::CheckpointLedger& ledger = impl_->ledger;
+  // The journal stays if it may be all that knows of a file. A fit that has saved nothing leaves it as it
+  // was.
+  std::error_code unreadable;
+  const bool cut_short = context.saving_failed() && std::filesystem::exists(impl_->ahead_of_last, unreadable);
+  if (context.is_global_zero() && impl_->latest_change && keeps_resumable_last(*this) && !cut_short &&
+      ledger.ranking().size() <= internal::kMostListedFiles) {
+    ledger.journal().remove();
+  }
+  // A save that failed in the background has removed nothing, so the files before it are still the best.
+  const auto change = std::exchange(impl_->latest_change, std::nullopt);
+  if (!context.saving_failed() || !change || ledger.is_on_disk()) return;
+  internal::CheckpointLedger before = ledger;
+  before.undo(*change);
+  if (before.is_on_disk()) ledger = std::move(before);
 }
 
 // A file of weights alone has no callbacks' states, but another process finds the best file by this one.
@@ -288,6 +378,7 @@ State ModelCheckpoint::state_dict() const { return impl_->ledger.to_state(option
 
 void ModelCheckpoint::load_state_dict(const State& state) {
   impl_->ledger = internal::CheckpointLedger::from_state(state);
+  impl_->latest_change.reset();
 }
 
 // Scores of different names or modes must not meet. How often it saves may change on a resume.
@@ -298,7 +389,8 @@ std::string ModelCheckpoint::state_key() const {
 
 void ModelCheckpoint::reset_state() {
   impl_->ledger = {};
-  impl_->ledger_before_save.reset();
+  impl_->divergence = {};
+  impl_->latest_change.reset();
   impl_->resumed_from.clear();
 }
 

@@ -30,7 +30,7 @@ struct ModelCheckpointOptions {
   std::string filename = {};
   /// "min" or "max".
   std::string mode = "min";
-  /// The logged name that ranks the files. Without one, the newest are kept.
+  /// The logged name that ranks the files, or "epoch" or "step". Without one, the newest are kept.
   std::string monitor = {};
   /// Whether to keep last.ckpt, which is written with every other file and when the fit ends.
   bool save_last = true;
@@ -46,7 +46,8 @@ struct ModelCheckpointOptions {
   bool verbose = false;
 };
 
-/// Saves checkpoints during a fit, and keeps the best of them and the latest.
+/// Saves checkpoints during a fit, and keeps the best of them and the latest. Weights that are not finite
+/// are never saved, so a run that diverges leaves its earlier files.
 class ModelCheckpoint : public Callback {
  public:
   /// Files with their scores, best first. Without a monitor, the score is the step.
@@ -67,6 +68,7 @@ class ModelCheckpoint : public Callback {
   std::filesystem::path dirpath() const;
   const ModelCheckpointOptions& options() const;
 
+  void teardown(Context& context, Stage stage) override;
   void on_train_start(Context& context) override;
   void on_checkpoint_point(Context& context, const CheckpointPoint& point) override;
   void on_exception(Context& context, const std::exception_ptr& error) override;

@@ -107,13 +107,11 @@ CheckpointFilename::CheckpointFilename(std::string_view pattern, bool insert_nam
   }
 }
 
-std::string CheckpointFilename::format(int64_t epoch, int64_t step, const Metrics& metrics) const {
+std::string CheckpointFilename::format(const Metrics& values) const {
   std::string name;
   for (const Field& field : fields_) {
     const bool counter = field.name == "epoch" || field.name == "step";
-    const double value = counter ? static_cast<double>(field.name == "epoch" ? epoch : step)
-                         : metrics.contains(field.name) ? metrics[field.name]
-                                                        : std::nan("");
+    const double value = values.contains(field.name) ? values[field.name] : std::nan("");
     name += field.text_before + padded_number(value, field.format, counter);
   }
   return name + text_after_;

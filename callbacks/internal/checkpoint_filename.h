@@ -15,8 +15,8 @@ class CheckpointFilename {
   /// Throws a MisconfigurationException for a pattern that could not be filled in.
   CheckpointFilename(std::string_view pattern, bool insert_names);
 
-  /// Without ".ckpt". A name that has not been logged yet shows as "nan".
-  std::string format(int64_t epoch, int64_t step, const Metrics& metrics) const;
+  /// Without ".ckpt". A name that `values` lacks shows as "nan".
+  std::string format(const Metrics& values) const;
 
   /// [+][0][width][.precision][type]
   struct NumberFormat {

@@ -1,6 +1,9 @@
 #include <levin/callbacks/internal/checkpoint_ledger.h>
+#include <levin/core/internal/text.h>
+#include <levin/core/messages.h>
 
 #include <algorithm>
+#include <span>
 
 namespace levin::internal {
 namespace {
@@ -16,75 +19,194 @@ std::filesystem::path path_within(const std::filesystem::path& path, const std::
   return relative.empty() || *relative.begin() == ".." ? std::filesystem::path() : relative;
 }
 
+// Only a checkpoint inside the folder is ever adopted, and so removed, whatever a ledger or a journal names.
+std::filesystem::path checkpoint_in(const std::filesystem::path& folder, const std::filesystem::path& name) {
+  const std::filesystem::path path = (folder / name).lexically_normal();
+  const bool found = path_within(path, folder).extension() == ".ckpt" && is_checkpoint_on_disk(path);
+  return found ? path : std::filesystem::path();
+}
+
+State scores_state(std::span<const ScoredFile> files) {
+  State scores = State::dict();
+  for (const auto& [path, score] : files) scores.set(path.string(), score);
+  return scores;
+}
+
+std::vector<ScoredFile> scored_files(const State& scores) {
+  std::vector<ScoredFile> files;
+  files.reserve(scores.size());
+  for (const State& path : scores.keys()) files.emplace_back(path.as_string(), scores[path].as_double());
+  return files;
+}
+
 }  // namespace
 
-bool CheckpointLedger::ranks(const Path& path) const {
-  return std::any_of(ranking.begin(), ranking.end(), [&](const auto& entry) { return entry.first == path; });
-}
-
-bool CheckpointLedger::is_on_disk() const {
-  return (last.empty() || is_checkpoint_on_disk(last)) &&
-         std::ranges::all_of(ranking, is_checkpoint_on_disk, &std::pair<Path, double>::first);
-}
-
-State CheckpointLedger::to_state(const std::string& monitor) const {
-  State scores = State::dict();
-  for (const auto& [path, score] : ranking) scores.set(path.string(), score);
+State CheckpointNotes::to_state() const {
   State doomed = State::list();
   for (const Path& path : superseded) doomed.push_back(path.string());
-  const bool scored = !monitor.empty() && !ranking.empty();
-  const auto score = [&](size_t place) {
-    return scored ? State(torch::scalar_tensor(ranking[place].second, torch::kDouble)) : State();
-  };
-  return State::dict({{"monitor", monitor.empty() ? State() : State(monitor)},
-                      {"best_model_score", score(0)},
-                      {"best_model_path", best().string()},
-                      {"dirpath", folder.string()},
-                      {"best_k_models", scores},
-                      {"kth_best_model_path", ranking.empty() ? "" : ranking.back().first.string()},
-                      {"kth_value", score(ranking.size() - 1)},
-                      {"last_model_path", last.string()},
+  return State::dict({{"last_model_path", last.string()},
                       {"superseded", doomed},
+                      {"strays", scores_state(strays)},
                       {"judged", State::tuple({judged.first, judged.second})},
                       {"deferred", deferred},
                       {"monitor_seen", monitor_seen},
                       {"has_validated", has_validated}});
 }
 
+CheckpointNotes CheckpointNotes::from_state(const State& state) {
+  CheckpointNotes notes;
+  notes.last = state["last_model_path"].as_string();
+  notes.superseded.reserve(state["superseded"].size());
+  for (const State& path : state["superseded"].values()) notes.superseded.emplace_back(path.as_string());
+  if (const State* strays = state.find("strays")) notes.strays = scored_files(*strays);
+  notes.judged = {state["judged"][0].as_int(), state["judged"][1].as_int()};
+  notes.deferred = state["deferred"].as_bool();
+  notes.monitor_seen = state["monitor_seen"].as_bool();
+  notes.has_validated = state["has_validated"].as_bool();
+  return notes;
+}
+
+bool CheckpointLedger::is_on_disk() const {
+  return (notes.last.empty() || is_checkpoint_on_disk(notes.last)) &&
+         std::ranges::all_of(ranking_, is_checkpoint_on_disk, &ScoredFile::first);
+}
+
+void CheckpointLedger::insert(size_t place, const ScoredFile& file) {
+  if (ranked_.insert(file.first.native()).second)
+    ranking_.insert(ranking_.begin() + static_cast<ptrdiff_t>(place), file);
+}
+
+ScoredFile CheckpointLedger::erase(size_t place) {
+  ScoredFile file = std::move(ranking_[place]);
+  ranking_.erase(ranking_.begin() + static_cast<ptrdiff_t>(place));
+  ranked_.erase(file.first.native());
+  return file;
+}
+
+size_t CheckpointLedger::place_of(const Path& path) const {
+  return static_cast<size_t>(std::ranges::find(ranking_, path, &ScoredFile::first) - ranking_.begin());
+}
+
+void CheckpointLedger::enter(const ScoredFile& file, const std::function<bool(const ScoredFile&)>& beats,
+                             size_t places, Change& change) {
+  const auto remove = [&](size_t place) { change.removed.emplace_back(place, erase(place)); };
+  if (ranks(file.first)) remove(place_of(file.first));
+  while (ranking_.size() >= places) {
+    notes.superseded.push_back(ranking_.back().first);
+    remove(ranking_.size() - 1);
+  }
+  const auto place = std::ranges::partition_point(ranking_, std::not_fn(std::cref(beats)));
+  insert(static_cast<size_t>(place - ranking_.begin()), file);
+  std::erase_if(notes.strays, [&](const ScoredFile& stray) { return stray.first == file.first; });
+  change.entered = file.first;
+}
+
+void CheckpointLedger::undo(const Change& change) {
+  if (ranks(change.entered)) erase(place_of(change.entered));
+  std::for_each(change.removed.rbegin(), change.removed.rend(),
+                [&](const auto& removed) { insert(removed.first, removed.second); });
+  notes = change.notes_before;
+}
+
+bool CheckpointLedger::write_journal(const ScoredFile& file) {
+  const bool is_new = !journal().exists();
+  std::vector<CheckpointJournal::Line> lines;
+  const auto add = [&](const ScoredFile& entry, int64_t step) {
+    lines.push_back({entry.first.lexically_relative(folder), entry.second, step});
+  };
+  if (is_new) std::ranges::for_each(ranking_, [&](const ScoredFile& entry) { add(entry, -1); });
+  add(file, notes.judged.second);
+  if (journal().append(lines)) return true;
+  // Earlier checkpoints may need the old journal, and later ones must not trust it.
+  if (is_new) {
+    journal().remove();
+  } else {
+    journal_id_ = CheckpointJournal::new_id();
+  }
+  return false;
+}
+
+void CheckpointLedger::read_journal(const Resume& resume) {
+  const size_t listed = ranking_.size();
+  for (const CheckpointJournal::Line& line : journal().read()) {
+    const Path path = checkpoint_in(folder, line.name);
+    if (path.empty() || ranks(path) || std::ranges::count(notes.strays, path, &ScoredFile::first) > 0)
+      continue;
+    if (line.step > notes.judged.second) {
+      if (resume.from_latest) notes.strays.emplace_back(path, line.score);
+    } else if (abridged) {
+      insert(ranking_.size(), {path, line.score});
+    }
+  }
+  if (ranking_.size() == listed) return;
+  std::ranges::stable_sort(ranking_, {}, [&](const ScoredFile& file) {
+    return resume.highest_first ? -file.second : file.second;
+  });
+}
+
+State CheckpointLedger::to_state(const std::string& monitor) const {
+  const bool scored = !monitor.empty() && !ranking_.empty();
+  const auto score = [&](size_t place) {
+    return scored ? State(torch::scalar_tensor(ranking_[place].second, torch::kDouble)) : State();
+  };
+  const size_t listed = abridged ? std::min(kMostListedFiles, ranking_.size()) : ranking_.size();
+  State state = notes.to_state();
+  state.set("monitor", monitor.empty() ? State() : State(monitor));
+  state.set("best_model_score", score(0));
+  state.set("best_model_path", best().string());
+  state.set("dirpath", folder.string());
+  state.set("best_k_models", scores_state(std::span(ranking_).first(listed)));
+  state.set("kth_best_model_path", ranking_.empty() ? "" : ranking_.back().first.string());
+  state.set("kth_value", score(ranking_.size() - 1));
+  state.set("journal", journal_id_);
+  state.set("abridged", abridged);
+  return state;
+}
+
 CheckpointLedger CheckpointLedger::from_state(const State& state) {
   CheckpointLedger ledger;
   ledger.folder = state["dirpath"].as_string();
-  const State& scores = state["best_k_models"];
-  ledger.ranking.reserve(scores.size());
-  for (const State& path : scores.keys())
-    ledger.ranking.emplace_back(path.as_string(), scores[path].as_double());
-  ledger.last = state["last_model_path"].as_string();
-  if (ledger.ranking.empty()) ledger.inherited_best = state["best_model_path"].as_string();
-  ledger.superseded.reserve(state["superseded"].size());
-  for (const State& path : state["superseded"].values()) ledger.superseded.emplace_back(path.as_string());
-  ledger.judged = {state["judged"][0].as_int(), state["judged"][1].as_int()};
-  ledger.deferred = state["deferred"].as_bool();
-  ledger.monitor_seen = state["monitor_seen"].as_bool();
-  ledger.has_validated = state["has_validated"].as_bool();
+  ledger.notes = CheckpointNotes::from_state(state);
+  for (const ScoredFile& file : scored_files(state["best_k_models"]))
+    ledger.insert(ledger.ranking_.size(), file);
+  if (ledger.ranking_.empty()) ledger.inherited_best_ = state["best_model_path"].as_string();
+  if (const State* id = state.find("journal")) {
+    ledger.journal_id_ = id->as_int();
+    ledger.abridged = state["abridged"].as_bool();
+  }
   return ledger;
 }
 
-void CheckpointLedger::settle_in(const Path& new_folder, const Path& resumed_from) {
-  const bool same_files = new_folder == folder || !path_within(resumed_from, new_folder).empty();
-  // Only a checkpoint inside the folder is ever adopted, and so removed, whatever a file's ledger names.
+void CheckpointLedger::settle_in(const Path& new_folder, const Resume& resume) {
+  const bool same_files = new_folder == folder || !path_within(resume.from, new_folder).empty();
   const auto adopted = [&](const Path& path) {
-    const Path name = path_within(path, folder);
-    const bool found = same_files && name.extension() == ".ckpt" && is_checkpoint_on_disk(new_folder / name);
-    return found ? new_folder / name : Path();
+    return same_files ? checkpoint_in(new_folder, path_within(path, folder)) : Path();
   };
-  inherited_best = is_checkpoint_on_disk(best()) ? best() : Path();
-  last = adopted(last);
-  for (auto& entry : ranking) entry.first = adopted(entry.first);
-  // Without the files that replaced them, the superseded ones are the best there is.
-  if (std::erase_if(ranking, [](const auto& entry) { return entry.first.empty(); }) > 0) superseded.clear();
-  for (Path& path : superseded) path = adopted(path);
-  std::erase_if(superseded, [&](const Path& path) { return path.empty() || path == resumed_from; });
+  inherited_best_ = is_checkpoint_on_disk(best()) ? best() : Path();
+  notes.last = adopted(notes.last);
+  ranked_.clear();
+  for (const auto& [path, score] : std::exchange(ranking_, {})) {
+    if (const Path found = adopted(path); !found.empty()) {
+      insert(ranking_.size(), {found, score});
+    } else {
+      // Without the files that replaced them, the superseded ones are the best there is.
+      notes.superseded.clear();
+    }
+  }
+  for (Path& path : notes.superseded) path = adopted(path);
+  std::erase(notes.superseded, Path());
+  for (ScoredFile& stray : notes.strays) stray.first = adopted(stray.first);
+  std::erase_if(notes.strays,
+                [&](const ScoredFile& stray) { return stray.first.empty() || ranks(stray.first); });
   folder = new_folder;
+
+  if (same_files) read_journal(resume);
+  if (same_files && abridged && !journal().exists()) {
+    rank_zero_warn(str("The hidden file that listed the checkpoints in ", folder.string(),
+                       " is gone, so best_k_models() goes on with the best ", kMostListedFiles, " of them."));
+  }
+  abridged = false;
+  if (!same_files || !resume.from_latest || journal_id_ == 0) journal_id_ = CheckpointJournal::new_id();
 }
 
 }  // namespace levin::internal

@@ -1,4 +1,5 @@
 #include <levin/callbacks/internal/checkpoint_filename.h>
+#include <levin/callbacks/lambda_callback.h>
 #include <levin/callbacks/model_checkpoint.h>
 #include <levin/plugins/io/state_file.h>
 #include <levin/plugins/io/torch_checkpoint_io.h>
@@ -23,6 +24,14 @@ struct ScriptedScores : OneWeight {
   std::map<int64_t, double> scores;
 };
 
+/// Calls `action` after the batch that ends in `step`.
+std::shared_ptr<Callback> after_step(int64_t step, const std::function<void(Context&)>& action) {
+  return lambda_callback(
+      {.on_train_batch_end = [=](Context& context, const torch::Tensor&, const Batch&, int64_t) {
+        if (context.global_step() == step) action(context);
+      }});
+}
+
 /// Fits epochs of two steps.
 struct SavingRun {
   std::shared_ptr<ModelCheckpoint> fit(ModelCheckpointOptions saving, TrainerOptions options) {
@@ -39,6 +48,7 @@ struct SavingRun {
     options.enable_model_summary = options.enable_progress_bar = options.logger = false;
     ScriptedScores model;
     model.scores = scores;
+    if (prepare) prepare(model);
     Trainer(std::move(options)).fit(model, numbers({1, 1}), numbers({0}));
   }
 
@@ -47,6 +57,7 @@ struct SavingRun {
     return -load_state(folder / name)["state_dict"]["weight"].as_int();
   }
 
+  std::function<void(ScriptedScores&)> prepare;
   CapturedMessages messages;
   TempDir root;
   std::filesystem::path folder = std::filesystem::canonical(root.path()) / "saved";
@@ -188,6 +199,140 @@ TEST_CASE_METHOD(SavingRun, "A file that a killed run did not get to prune goes 
   CHECK(files() == SavedNames{"last.ckpt", "step=4.ckpt"});
 }
 
+/// Fails once, where a kill would leave the ranked file of `step` without its last.ckpt.
+struct DiesBeforeLast : TorchCheckpointIO {
+  explicit DiesBeforeLast(int64_t fatal_step) : step(fatal_step) {}
+  void save_checkpoint(const State& checkpoint, const std::filesystem::path& path) override {
+    if (path.filename() == "last.ckpt" && checkpoint["global_step"] == step) throw CheckpointError("killed");
+    TorchCheckpointIO::save_checkpoint(checkpoint, path);
+  }
+  int64_t step;
+};
+
+TEST_CASE_METHOD(SavingRun,
+                 "A run that dies between a ranked file and last.ckpt ends with the unbroken run's files") {
+  const ModelCheckpointOptions saving = GENERATE(
+      ModelCheckpointOptions{}, ModelCheckpointOptions{.monitor = "score", .save_top_k = 2},
+      ModelCheckpointOptions{.filename = "model", .save_top_k = 2}, ModelCheckpointOptions{.save_top_k = -1});
+  fit(saving, {.max_epochs = 4});
+  const SavedNames unbroken = files();
+  for (const int64_t step : {2, 4, 8}) {
+    CAPTURE(saving.filename, saving.monitor, saving.save_top_k, step);
+    std::filesystem::remove_all(folder);
+    CHECK_THROWS(fit(saving, {.async_checkpointing = step == 4,
+                              .max_epochs = 4,
+                              .plugins = {std::make_shared<DiesBeforeLast>(step)}}));
+    fit(saving, {.ckpt_path = "last", .max_epochs = 4});
+    CHECK(files() == unbroken);
+  }
+}
+
+TEST_CASE_METHOD(SavingRun, "Files that are newer than last.ckpt go once they are outranked, and no others") {
+  const auto keeper = [&] { return model_checkpoint({.dirpath = folder, .save_top_k = 0}); };
+  ModelCheckpointOptions saving = {.every_n_train_steps = 1, .filename = "{step}", .save_last = false};
+  CHECK_THROWS(fit(
+      saving, {.callbacks = {keeper()}, .max_epochs = 4, .plugins = {std::make_shared<DiesBeforeLast>(4)}}));
+  save_state("the user's", folder / "mine.ckpt");
+  // The resumed run never comes to the name step=4.
+  saving.every_n_train_steps = 3;
+  fit(saving, {.callbacks = {keeper()}, .ckpt_path = "last", .max_steps = 3});
+  CHECK(files() == SavedNames{"last.ckpt", "mine.ckpt", "step=3.ckpt", "step=4.ckpt"});
+  fit(saving, {.callbacks = {keeper()}, .ckpt_path = "last", .max_steps = 6});
+  CHECK(files() == SavedNames{"last.ckpt", "mine.ckpt", "step=6.ckpt"});
+}
+
+TEST_CASE_METHOD(SavingRun,
+                 "Keeping every file does not make each one larger, and a resume still knows them all") {
+  const ModelCheckpointOptions saving = {.auto_insert_metric_name = false,
+                                         .filename = "{step}",
+                                         .monitor = GENERATE("", "score"),
+                                         .save_top_k = -1};
+  scores = {{2, 3}, {210, 200}, {212, 1}, {214, std::nan("")}};
+  const auto first = fit(saving, {.max_epochs = 120});
+  CHECK(std::filesystem::file_size(folder / "240.ckpt") <
+        std::filesystem::file_size(folder / "204.ckpt") + 200);
+  ModelCheckpoint::Ranking moved = first->best_k_models();
+  std::filesystem::rename(first->dirpath(), folder += " moved");
+  for (auto& entry : moved) entry.first = folder / entry.first.filename();
+  ModelCheckpoint::Ranking resumed = fit(saving, {.ckpt_path = "last", .max_epochs = 121})->best_k_models();
+  CHECK(std::erase_if(resumed, [](const auto& entry) { return entry.first.stem() == "242"; }) == 1);
+  CHECK(resumed.size() == 120);
+  CHECK(resumed == moved);
+
+  const auto earlier = fit(saving, {.ckpt_path = folder / "220.ckpt", .max_epochs = 111});
+  CHECK(earlier->best_k_models().size() == 111);
+  CHECK(messages.warnings.empty());
+}
+
+TEST_CASE_METHOD(SavingRun, "A run that diverges says so, and neither replaces nor prunes a file") {
+  const double value = GENERATE(NAN, INFINITY);
+  const bool in_buffer = GENERATE(false, true);
+  prepare = [](ScriptedScores& model) { model.register_buffer("running_var", torch::ones({2})); };
+  const auto spoil = after_step(3, [&](Context& context) {
+    (in_buffer ? context.module().buffers() : context.module().parameters()).front().detach().fill_(value);
+  });
+  const auto saver = fit({.filename = "{step}", .monitor = GENERATE("", "score")},
+                         {.async_checkpointing = in_buffer, .callbacks = {spoil}, .max_epochs = 4});
+  CHECK(files() == SavedNames{"last.ckpt", "step=2.ckpt"});
+  CHECK(step_of("last.ckpt") == 2);
+  CHECK(saver->best_model_path() == folder / "step=2.ckpt");
+  REQUIRE(messages.warnings.size() == 1);
+  CHECK_THAT(messages.text,
+             Has(in_buffer ? "running_var is not finite at step 4" : "weight is not finite at step 4"));
+}
+
+TEST_CASE_METHOD(SavingRun, "Infinities by design are no divergence, and saving goes on after a recovery") {
+  prepare = [](ScriptedScores& model) {
+    model.register_buffer("late_mask", torch::zeros({2}));
+    model.register_buffer("placeholder", torch::full({2}, NAN));
+    model.register_parameter("transitions", torch::full({2}, -INFINITY));
+  };
+  const auto fill = [](int64_t step, double value) {
+    return after_step(step,
+                      [=](Context& context) { context.module().named_buffers()["late_mask"].fill_(value); });
+  };
+  fit({.filename = "{step}", .save_top_k = -1},
+      {.callbacks = {fill(1, -INFINITY), fill(3, NAN), fill(5, 0)}, .max_epochs = 3});
+  CHECK(files() == SavedNames{"last.ckpt", "step=2.ckpt", "step=6.ckpt"});
+}
+
+TEST_CASE_METHOD(SavingRun,
+                 "Gradients that overflow are a divergence, unless float16 is going to skip them") {
+  const bool scaled = GENERATE(false, true);
+  OneWeight model;
+  Trainer(quiet({.accumulate_grad_batches = 2,
+                 .default_root_dir = root.path(),
+                 .max_epochs = 1,
+                 .precision = scaled ? 16 : 32,
+                 .val_check_interval = 3}))
+      .fit(model, numbers({0, 0, INFINITY, 0}), numbers({0}),
+           {.callbacks = std::vector<std::shared_ptr<Callback>>{model_checkpoint({.dirpath = folder})}});
+  CHECK(std::filesystem::exists(folder / "last.ckpt") == scaled);
+  CHECK((messages.text.find("the gradient of weight is not finite") == std::string::npos) == scaled);
+}
+
+TEST_CASE_METHOD(SavingRun, "epoch and step rank files and name them, as counters or as they were logged") {
+  const std::string counter = GENERATE("epoch", "step");
+  fit({.mode = "max", .monitor = counter, .save_top_k = 2}, {.max_epochs = 3});
+  CHECK(files() == SavedNames{"epoch=1-step=4.ckpt", "epoch=2-step=6.ckpt", "last.ckpt"});
+
+  std::filesystem::remove_all(folder);
+  const auto logs = lambda_callback({.on_train_epoch_end = [&](Context& context) {
+    context.log(counter, 50.5 - static_cast<double>(context.global_step()));
+  }});
+  const auto saver =
+      fit({.filename = "{" + counter + "}", .monitor = counter}, {.callbacks = {logs}, .max_epochs = 3});
+  CHECK(files() == SavedNames{counter + "=44.ckpt", "last.ckpt"});
+  CHECK(saver->best_model_score() == 44);
+}
+
+TEST_CASE_METHOD(SavingRun, "Epochs without a step do not rank one score again") {
+  prepare = [](ScriptedScores& model) { model.automatic_optimization = false; };
+  fit({.filename = "{epoch}", .monitor = "score", .save_top_k = 3},
+      {.check_val_every_n_epoch = 3, .max_epochs = 5});
+  CHECK(files() == SavedNames{"epoch=2.ckpt", "last.ckpt"});
+}
+
 TEST_CASE_METHOD(SavingRun, "The best is found in a subfolder of a folder that has moved") {
   fit({.filename = "{epoch}/model", .monitor = "score", .save_weights_only = GENERATE(false, true)},
       {.max_epochs = 3});
@@ -212,7 +357,7 @@ TEST_CASE_METHOD(SavingRun, "A monitored name that is never logged is an error, 
 TEST_CASE("File names are filled in as Python would") {
   const auto name = [](const char* pattern, bool insert_names = false) {
     return internal::CheckpointFilename(pattern, insert_names)
-        .format(3, 120, {{"loss", 0.125}, {"val/acc", -2}});
+        .format({{"epoch", 3}, {"step", 120}, {"loss", 0.125}, {"val/acc", -2}});
   };
   CHECK(name("", true) == "epoch=3-step=120");
   CHECK(name("a-{epoch:03d}-{val/acc:.2f}.ckpt", true) == "a-epoch=003-val_acc=-2.00");

@@ -170,6 +170,38 @@ TEST_CASE("EarlyStopping counts each epoch once, across a resume, and sees the m
   CHECK(second.global_step() == 16);
 }
 
+TEST_CASE("EarlyStopping counts a value once, however many checks find it, and equal values each time") {
+  struct Flat : Net {
+    void validation_step(const Batch& /*batch*/, int64_t /*batch_idx*/) override { log("validated", 1.0); }
+    void on_train_epoch_end() override { log("trained", 1.0); }
+  };
+  const CapturedMessages messages;
+  const TempDir folder;
+  // An epoch has four batches. The third value ends the fit, also across a resume.
+  const auto steps_until_stop = [&](EarlyStoppingOptions stopping, TrainerOptions options) {
+    stopping.patience = 2;
+    options.max_epochs = 20;
+    Flat net;
+    options.callbacks = {early_stopping(stopping)};
+    Trainer first(quiet(options));
+    first.fit(net, Net::data(3), Net::data(12), {.max_epochs = options.accumulate_grad_batches > 1 ? 1 : 2});
+    first.save_checkpoint(net, folder / "a.ckpt");
+    options.callbacks = {early_stopping(stopping)};
+    Trainer second(quiet(options));
+    second.fit(net, Net::data(3), Net::data(12), {.ckpt_path = folder / "a.ckpt"});
+    return second.global_step();
+  };
+  CHECK(steps_until_stop({.check_on_train_epoch_end = true, .monitor = "validated"},
+                         {.check_val_every_n_epoch = 2}) == 24);
+  CHECK(steps_until_stop({.check_on_train_epoch_end = true, .monitor = "validated"},
+                         {.val_check_interval = 3}) == 12);
+  CHECK(steps_until_stop({.monitor = "trained", .strict = false}, {.val_check_interval = 1}) == 12);
+  CHECK(steps_until_stop({.monitor = "validated"}, {.accumulate_grad_batches = 4, .val_check_interval = 1}) ==
+        2);
+  // As in Lightning, only ModelCheckpoint knows the counters.
+  CHECK_MISCONFIGURED(steps_until_stop({.monitor = "epoch"}, {}), Has("monitor=\"epoch\" was not logged"));
+}
+
 TEST_CASE("checkpoints hold the average, and weights loaded after a fit are not replaced") {
   const CapturedMessages messages;
   const TempDir folder;

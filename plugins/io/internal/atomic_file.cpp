@@ -10,6 +10,8 @@
 #include <array>
 #include <cstdio>
 #include <ctime>
+#include <map>
+#include <mutex>
 #include <random>
 
 namespace levin::internal {
@@ -28,10 +30,13 @@ std::string temporary_start_of_this_host() {
 
 // A live writer holds a lock on its temporary. Some file systems have no locks, or none that other
 // hosts see, so there only a long silence shows that the writer is gone.
-void remove_abandoned_temporaries(const std::filesystem::path& folder, const std::string& own_start) {
+// Returns the number of entries in the folder.
+size_t remove_abandoned_temporaries(const std::filesystem::path& folder, const std::string& own_start) {
+  size_t entries = 0;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
+    ++entries;
     const std::string name = entry->path().filename().string();
     if (!name.starts_with(kTemporaryStart) || !name.ends_with(kTemporaryEnd)) continue;
     const Descriptor file(::open(entry->path().c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
@@ -42,6 +47,18 @@ void remove_abandoned_temporaries(const std::filesystem::path& folder, const std
     const bool silent = std::time(nullptr) - status.st_mtime > kAbandonedSeconds;
     if ((unheld && name.starts_with(own_start)) || silent) ::unlink(entry->path().c_str());
   }
+  return entries;
+}
+
+// A folder of many files is searched only now and then, or keeping every checkpoint would cost more and more.
+void tidy_folder(const std::filesystem::path& folder, const std::string& own_start) {
+  constexpr size_t kEntriesPerSave = 32;
+  static std::mutex mutex;
+  static std::map<std::filesystem::path, size_t> saves_to_skip;
+  const std::scoped_lock lock(mutex);
+  size_t& skips = saves_to_skip[folder];
+  skips = skips > 0 ? skips - 1 : remove_abandoned_temporaries(folder, own_start) / kEntriesPerSave;
+  if (skips == 0) saves_to_skip.erase(folder);
 }
 
 void sync_descriptor(const Descriptor& file) {
@@ -77,7 +94,7 @@ AtomicFile::AtomicFile(const std::filesystem::path& path) {
   const std::filesystem::path folder = path_.parent_path();
   const std::string start = temporary_start_of_this_host();
   make_synced_folders(folder);
-  remove_abandoned_temporaries(folder, start);
+  tidy_folder(folder, start);
 
   std::random_device random;
   while (true) {

@@ -1,6 +1,7 @@
 // Each of two ranks compares a shared fit and sweep with its own, made alone on batches twice as large.
 #include <levin/callbacks/backbone_finetuning.h>
 #include <levin/callbacks/early_stopping.h>
+#include <levin/callbacks/model_checkpoint.h>
 #include <levin/callbacks/weight_averaging.h>
 #include <levin/core/errors.h>
 #include <levin/trainer/run_main.h>
@@ -8,6 +9,7 @@
 #include <levin/trainer/tuner/lr_finder.h>
 
 #include "callbacks/net.h"
+#include "support/temp_dir.h"
 
 #include <torch/nn/utils/convert_parameters.h>
 
@@ -52,6 +54,24 @@ Outcome run_on(int ranks) {
           torch::nn::utils::parameters_to_vector(net.parameters()), torch::tensor(sweep.loss)};
 }
 
+// In the second epoch's end, the last rank alone gets a buffer that is not finite.
+bool all_ranks_keep_the_finite_file() {
+  struct Spoilt : Net {
+    void on_train_epoch_end() override {
+      if (context().current_epoch() == 1 && context().global_rank() == 1) statistic.fill_(NAN);
+    }
+    torch::Tensor statistic = register_buffer("statistic", torch::zeros({1}));
+  } net;
+  const levin::testing::TempDir folder;
+  const auto saver = levin::model_checkpoint();
+  levin::TrainerOptions options = options_for(2);
+  options.callbacks = {saver};
+  options.default_root_dir = folder.path();
+  options.enable_checkpointing = true;
+  levin::Trainer(options).fit(net, Net::data(3), {.max_epochs = 2});
+  return saver->best_model_path().filename() == "epoch=0-step=2.ckpt";
+}
+
 bool search_is_refused() {
   try {
     Net net;
@@ -72,6 +92,7 @@ int main() {
     TORCH_CHECK(shared.weights.allclose(alone.weights, 0, 1e-12), shared.weights, alone.weights);
     TORCH_CHECK(shared.losses.numel() < 30 && shared.losses.allclose(alone.losses), shared.losses,
                 alone.losses);
+    TORCH_CHECK(all_ranks_keep_the_finite_file());
     TORCH_CHECK(search_is_refused());
     std::cout << c10::str("rank ", shared.rank, " agrees\n");
   });
