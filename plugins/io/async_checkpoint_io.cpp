@@ -1,3 +1,4 @@
+#include <levin/core/internal/save_under_way.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/plugins/io/async_checkpoint_io.h>
@@ -46,6 +47,7 @@ void AsyncCheckpointIO::save_checkpoints(const State& checkpoint,
   wait();
   pending_ =
       std::async(std::launch::async, [inner = inner_, copy = snapshot_on_host(checkpoint), paths]() mutable {
+        const internal::SaveUnderWay saving;
         // The future keeps this function alive, and must not keep the copy.
         inner->save_checkpoints(std::exchange(copy, {}), paths);
       });

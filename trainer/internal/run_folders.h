@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,5 +22,23 @@ std::filesystem::path find_run_folder(const std::filesystem::path& root, const s
 /// The `.ckpt` file in `folder` that was written last. If `last_is_kept_current`, that is `last.ckpt`.
 std::optional<std::filesystem::path> latest_checkpoint_in(const std::filesystem::path& folder,
                                                           bool last_is_kept_current);
+
+/// Keeps other live runs, of this process or another, out of the folders that a run writes to. A lock ends
+/// with this object or with the process, and no child inherits it. On a file system without locks there is
+/// a warning, and a folder that cannot be written needs none.
+class FolderLocks {
+ public:
+  FolderLocks();
+  ~FolderLocks();
+
+  /// False if another run has `folder`. One that is missing is made, and removed again if it stays empty.
+  bool try_lock(const std::filesystem::path& folder);
+  /// Throws a MisconfigurationException that ends in `way_out` where `try_lock` gives false.
+  void lock(const std::filesystem::path& folder, std::string_view way_out);
+
+ private:
+  class Lock;
+  std::list<Lock> locks_;
+};
 
 }  // namespace levin::internal

@@ -19,7 +19,8 @@ TEST_CASE("A run that is killed at 100 random moments ends with the unbroken run
   const int64_t step = job.saved_step();
   CHECK(step > 50);
   job.finish_and_compare({"--max_steps=" + std::to_string(step + 3)});
-  CHECK_FALSE(holds_temporary(job));
+  // The two newest and last.ckpt: no temporary, and no file that a kill has kept from being pruned.
+  CHECK(files_below(job.checkpoints()).size() == 3);
   CHECK_FALSE(std::filesystem::exists(job.folder / "levin_logs/version_1"));
 }
 

@@ -3,7 +3,9 @@
 #include <levin/plugins/io/state_file.h>
 #include <levin/trainer/trainer.h>
 
+#include "resumable_job.h"
 #include "support/checks.h"
+#include "support/grouped_digits.h"
 #include "support/messages.h"
 #include "support/resumable.h"
 #include "support/scripted.h"
@@ -154,6 +156,61 @@ TEST_CASE_METHOD(EarlierRuns, "A resume from the wrong file costs the Trainer no
   untroubled.fit(unbroken, noisy, {.max_steps = 2});
   CHECK(metrics["train_loss_epoch"] == untroubled.fit(unbroken, noisy).metrics["train_loss_epoch"]);
   CHECK(same_weights(model, unbroken));
+}
+
+TEST_CASE_METHOD(EarlierRuns, "Folders and files are named alike in any locale") {
+  const GroupedDigits locale;
+  std::filesystem::create_directories(dir / "levin_logs/version_999");
+  first = dir / "levin_logs/version_1000";
+  complete_run();
+  Regressor model;
+  Trainer second = trainer({.ckpt_path = "last", .max_epochs = 2});
+  second.fit(model, data);
+  CHECK(second.log_dir() == first);
+  CHECK(files_below(first / "checkpoints") == std::vector<std::string>{"epoch=1-step=6.ckpt", "last.ckpt"});
+}
+
+TEST_CASE("A job is refused the folder of one that still runs, and gets that of one that was killed") {
+  const ResumableJob job(GENERATE(1, 2), {"--every=2"});
+  {
+    Process live("resumable_fit", job.with({"--wait_at=3"}));
+    job.waiting_ranks(live);
+    const ProcessResult second = run_program("resumable_fit", job.with({}));
+    CHECK(second.exit_code == 1);
+    CHECK_THAT(second.output, Has("Another run is still writing to") && Has("version_0") && Has("ckpt_path"));
+    CHECK(job.saved_step() == 2);
+    live.signal_all(SIGKILL);
+    live.wait();
+  }
+  job.finish_and_compare();
+  CHECK_FALSE(std::filesystem::exists(job.folder / "levin_logs/version_1"));
+}
+
+TEST_CASE_METHOD(EarlierRuns, "Two Trainers of one process share no folder while both run") {
+  const auto saver = [&] { return model_checkpoint({.dirpath = dir / "saved"}); };
+  const DataLoader ones = numbers({1, 1});
+  Scripted model;
+  Scripted other;
+  std::filesystem::path evaluated_in;
+  model.at_epoch_start = [&] {
+    if (model.context().current_epoch() != 1) return;
+    CHECK_MISCONFIGURED(trainer({.callbacks = {saver()}, .logger = false}).fit(other, ones),
+                        Has("still writing to") && Has("dirpath"));
+    CHECK_MISCONFIGURED(trainer({.callbacks = {saver()}, .ckpt_path = "last"}).fit(other, ones),
+                        Has("still writing to"));
+    Trainer evaluator = trainer({.callbacks = {saver()}});
+    evaluator.validate(other, ones, {.ckpt_path = "last"});
+    evaluated_in = evaluator.log_dir();
+  };
+  Trainer live = trainer({.callbacks = {saver()}, .max_epochs = 2});
+  live.fit(model, ones);
+  CHECK(other.value() == -2);
+  CHECK(evaluated_in != first);
+
+  Trainer later = trainer({.callbacks = {saver()}, .ckpt_path = "last", .max_epochs = 3});
+  later.fit(other, ones);
+  CHECK(later.log_dir() == first);
+  CHECK(files_below(dir / "saved") == std::vector<std::string>{"epoch=2-step=6.ckpt", "last.ckpt"});
 }
 
 }  // namespace

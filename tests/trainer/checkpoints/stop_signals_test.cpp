@@ -1,4 +1,9 @@
+#include <levin/trainer/internal/signals.h>
+
 #include "resumable_job.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <thread>
@@ -69,6 +74,96 @@ TEST_CASE("A second Ctrl-C ends the run at once") {
   CHECK(std::ssize(process.processes()) == job.ranks);
   process.signal_all(SIGINT);
   CHECK(process.wait().exit_code == 128 + SIGINT);
+}
+
+TEST_CASE("A signal that is repeated a second later ends a run that is stuck, and an echo does not") {
+  const ResumableJob job(GENERATE(1, 2));
+  Process process("resumable_fit", job.with({"--wait_at=3"}));
+  job.waiting_ranks(process);
+  for (const int signal : {SIGINT, SIGTERM}) {
+    process.signal_all(signal);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    process.signal_all(signal);
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+  REQUIRE(std::ssize(process.processes()) == job.ranks);
+  process.signal_all(SIGTERM);
+  CHECK(process.wait().exit_code == 128 + SIGTERM);
+}
+
+TEST_CASE("A repeated signal lets a save finish, also one in the background") {
+  const ResumableJob job(1, {"--every=2"});
+  const bool in_background = GENERATE(false, true);
+  // A background save leaves the run to get stuck in its next step.
+  Process process("resumable_fit",
+                  job.with({"--wait_writing_at=2", in_background ? "--async_checkpointing" : "--every=2",
+                            in_background ? "--wait_at=2" : "--wait_at=-1"}));
+  process.wait_for_output("the save waits");
+  process.signal(SIGTERM);
+  std::this_thread::sleep_for(std::chrono::milliseconds(1200));
+  process.signal(SIGTERM);
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  write_file(job.folder / "go", "");
+  CHECK(process.wait().exit_code == 0);
+  CHECK(job.saved_step() >= 2);
+}
+
+std::atomic<int> host_calls = 0;
+void count_host_call(int /*number*/) { ++host_calls; }
+
+/// Gives SIGTERM the host's `handler` while it lives.
+struct HostHandler {
+  explicit HostHandler(void (*handler)(int)) {
+    sigaction(SIGTERM, nullptr, &before);
+    std::signal(SIGTERM, handler);
+    host_calls = 0;
+  }
+  ~HostHandler() { sigaction(SIGTERM, &before, nullptr); }
+  struct sigaction before = {};
+};
+
+TEST_CASE("The host's handler gets a signal once the run has stopped for it") {
+  const HostHandler host(count_host_call);
+  {
+    const internal::SignalWatch watch;
+    std::raise(SIGTERM);
+    CHECK(watch.received() == SIGTERM);
+    CHECK(host_calls == 0);
+  }
+  CHECK(host_calls == 1);
+  {
+    const internal::SignalWatch undisturbed;
+  }
+  CHECK(host_calls == 1);
+}
+
+TEST_CASE("A handler that the host installs during a run stays, and the one that it replaced is harmless") {
+  const HostHandler host(count_host_call);
+  void (*levins)(int) = nullptr;
+  {
+    const internal::SignalWatch watch;
+    levins = std::signal(SIGTERM, [](int) { host_calls += 10; });
+  }
+  std::raise(SIGTERM);
+  CHECK(host_calls == 10);
+  std::signal(SIGTERM, levins);
+  std::raise(SIGTERM);
+  CHECK(host_calls == 11);
+}
+
+TEST_CASE("A child that is forked during a run takes signals as the host would") {
+  const bool handled = GENERATE(false, true);
+  const HostHandler host(handled ? +[](int) { std::_Exit(7); } : SIG_DFL);
+  const internal::SignalWatch watch;
+  const pid_t child = fork();
+  if (child == 0) {
+    std::raise(SIGTERM);
+    std::_Exit(0);
+  }
+  int status = 0;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  CHECK((handled ? WEXITSTATUS(status) == 7 : WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM));
+  CHECK(watch.received() == 0);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <levin/callbacks/lambda_callback.h>
 #include <levin/callbacks/model_checkpoint.h>
 #include <levin/core/seed.h>
+#include <levin/plugins/io/torch_checkpoint_io.h>
 #include <levin/plugins/io/weights_file.h>
 #include <levin/trainer/command_line.h>
 #include <levin/trainer/run_main.h>
@@ -30,9 +31,25 @@ struct Flags {
   int64_t every = 0;
   int kills = 0;
   int64_t wait_at = -1;
+  int64_t wait_writing_at = -1;
 };
 
 void say(const std::string& line) { std::cout << line + "\n" << std::flush; }
+
+void wait_for_go() {
+  while (!std::filesystem::exists("go")) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
+struct WaitingWriter : levin::TorchCheckpointIO {
+  void save_checkpoint(const levin::State& checkpoint, const std::filesystem::path& path) override {
+    if (checkpoint["global_step"] == step) {
+      say("the save waits");
+      wait_for_go();
+    }
+    TorchCheckpointIO::save_checkpoint(checkpoint, path);
+  }
+  int64_t step = -1;
+};
 
 // The process is killed by the write that takes a file past 4,000 bytes.
 void arm_death_in_write() {
@@ -47,7 +64,7 @@ void train(levin::TrainerOptions options, const Flags& flags, int heartbeat = -1
     if (context.global_step() == flags.die_writing_at && context.is_global_zero()) arm_death_in_write();
     if (context.global_step() != flags.wait_at) return;
     say(c10::str("rank ", context.global_rank(), " waits as process ", getpid()));
-    while (!std::filesystem::exists("go")) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    wait_for_go();
   };
   // The ranks' states have been gathered by now, and rank zero is about to write them.
   const auto die_in_save = [&](levin::Context& context, levin::State&) {
@@ -58,6 +75,11 @@ void train(levin::TrainerOptions options, const Flags& flags, int heartbeat = -1
   if (flags.every > 0) {
     options.callbacks.push_back(
         levin::model_checkpoint({.every_n_train_steps = flags.every, .save_top_k = 2}));
+  }
+  if (flags.wait_writing_at >= 0) {
+    const auto writer = std::make_shared<WaitingWriter>();
+    writer->step = flags.wait_writing_at;
+    options.plugins = {writer};
   }
   levin::seed_everything(1);
   levin::testing::Resumable model;
@@ -111,6 +133,8 @@ int main(int argc, char** argv) {
     own.add_options()("kills", "Only start and kill the run, this many times", cxxopts::value(flags.kills));
     own.add_options()("wait_at", "Wait in this step until a file named go exists",
                       cxxopts::value(flags.wait_at));
+    own.add_options()("wait_writing_at", "Wait likewise in the save of this step",
+                      cxxopts::value(flags.wait_writing_at));
     const auto options = levin::parse_args(argc, argv, own,
                                            {.accelerator = "cpu",
                                             .ckpt_path = "last",
