@@ -2,6 +2,8 @@
 
 #include "commands.h"
 #include "support/checks.h"
+#include "support/grouped_digits.h"
+#include "support/messages.h"
 #include "support/process.h"
 
 #include <cxxopts.hpp>
@@ -140,6 +142,13 @@ TEST_CASE("The program's own flags are read beside Levin's") {
   CHECK_FALSE(own.verbose);
   CHECK(own.text == "--gpus");
 
+  const std::string long_word(100'000, 'x');
+  own.options.add_options()("p", "A prompt", cxxopts::value<std::string>());
+  own.parse({"-vp" + long_word});
+  CHECK(own.result["p"].as<std::string>() == long_word);
+
+  CHECK_MISCONFIGURED(own.parse({"-b", "--gpus", "2"}), Has("-b needs a value"));
+  CHECK_MISCONFIGURED(own.parse({"-vq"}), Has("-vq is unknown"));
   CHECK_MISCONFIGURED(own.parse({"--batchsize", "8"}), Has("Did you mean --batch-size?"));
   CHECK_MISCONFIGURED(own.parse({"--lr", "0.5", "-b", "many"}), Has("batch-size=many"));
   CHECK_MISCONFIGURED(own.parse({"--lr", "0,5"}), Has("lr=0,5") && Has("Give a number"));
@@ -176,6 +185,48 @@ TEST_CASE("The program's own options come from config files, under its flags") {
   CHECK_MISCONFIGURED(own.parse({"--config", file}), Has("run.json") && Has("lr=[1, 2]"));
   write_file(file, R"({"trainer": {"lr": 1}})");
   CHECK_MISCONFIGURED(own.parse({"--config", file}), Has("trainer.lr") && Has("out of the trainer block"));
+}
+
+TEST_CASE("An empty list or text is a value of its own, and a null that changes nothing gets a warning") {
+  const CapturedMessages messages;
+  const TempDir folder;
+  const std::string file = folder / "run.json";
+  write_file(file, R"({"widths": [], "text": "", "tags": [], "lr": null, "batch_size": null})");
+  OwnFlags own;
+  own.text = "default";
+  own.options.add_options()("tags", "Without a default", cxxopts::value<std::vector<std::string>>());
+  const auto command = own.parse({"--config", file, "--print_config"});
+  CHECK(own.widths.empty());
+  CHECK(own.text.empty());
+  CHECK(own.result["tags"].as<std::vector<std::string>>().empty());
+  CHECK(command.known.options.program_options["widths"] == State::list());
+  REQUIRE(messages.warnings.size() == 1);
+  CHECK_THAT(messages.text, Has("run.json: lr is null, which leaves its default, 0.1."));
+  write_file(folder / "saved.yaml", command.printout.value());
+  CHECK(own.parse({"--config", folder / "saved.yaml", "--print_config"}).printout == command.printout);
+
+  for (const char* flag : {"--widths=[]", "--widths="}) {
+    OwnFlags flagged;
+    flagged.parse({flag});
+    CHECK(flagged.widths.empty());
+  }
+  CHECK_MISCONFIGURED(own.parse({"--widths=[]", "-w3"}), Has("not both"));
+  own.options.add_options()("x", "On unless it is turned off", cxxopts::value<bool>()->default_value("true"));
+  write_file(file, R"({"x": false})");
+  CHECK_MISCONFIGURED(own.parse({"--config", file}), Has("x=false") && Has("one-letter"));
+}
+
+TEST_CASE("Numbers are read and printed alike in any locale, which stays the host's") {
+  const GroupedDigits locale;
+  OwnFlags own;
+  const auto command =
+      own.parse({"--lr", "0.001", "--max_steps", "12000", "--gradient_clip_val", "1.500", "--print_config"});
+  CHECK(own.lr == 0.001);
+  CHECK(command.known.options.gradient_clip_val == 1.5);
+  CHECK_THAT(command.printout.value(), Has("12000") && Has("0.001"));
+  own.parse({});
+  CHECK(own.lr == 0.1);
+  CHECK(std::use_facet<std::numpunct<char>>(std::locale()).decimal_point() == ',');
 }
 
 TEST_CASE("parse_known_args leaves the rest for another parser") {

@@ -93,6 +93,8 @@ TEST_CASE("A config's values are read as people type them") {
   CHECK(options.max_time.value().seconds() == 88200);
   CHECK(options.ckpt_path.empty());
   CHECK(options.profiler == "simple");
+  CHECK_FALSE(options_in(R"({"logger": []})").logger);
+  CHECK(options_in(R"({"plugins": []})", {.plugins = {"ddp"}}).plugins.items().empty());
 }
 
 TEST_CASE("val_check_interval takes a time, and replaces what an earlier source said of validation") {
@@ -134,6 +136,9 @@ TEST_CASE("A config's fault names the file and the key") {
   refuses(R"({"gpus": [0, 0]})", "gpus=");
   refuses(R"({"limit_val_batches": 1.5})", "limit_val_batches=1.5");
   refuses(R"({"max_time": {"years": 1}})", "max_time=");
+  refuses(R"({"max_time": {}})", "max_time={}");
+  refuses(R"({"cluster_environment": ""})", "cluster_environment=''");
+  refuses(R"({"devices": []})", "devices=");
   refuses(R"({"trainer": 3})", "trainer must be a block");
   refuses(R"({"max_steps": 1, "trainer": {"max-steps": 2}})", "max_steps is given twice");
   refuses(R"({"trainer": {"callbacks": [{"class_path": "EarlyStopping"}]}})",

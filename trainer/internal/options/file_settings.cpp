@@ -62,6 +62,7 @@ class FileSettings {
     const bool in_trainer = name != key;
     const OptionSpec* option = find_option(name);
     const ProgramFlag* flag = in_trainer || option ? nullptr : flag_at(path);
+    if (name == "logger" && value == State::list()) return add(path, "false");
     if (name == "logger" && (value.is_dict() || value.is_sequence())) {
       misconfigured(file_, ": ", path,
                     " names classes, which Levin cannot build from a file. Write true or false, ",

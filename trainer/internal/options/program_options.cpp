@@ -1,4 +1,5 @@
 #include <levin/core/internal/text.h>
+#include <levin/core/messages.h>
 #include <levin/parsing/internal/names.h>
 #include <levin/parsing/internal/scalars.h>
 #include <levin/trainer/internal/options/program_options.h>
@@ -7,6 +8,7 @@
 #include <cxxopts.hpp>
 
 #include <algorithm>
+#include <clocale>
 
 namespace levin::internal {
 namespace {
@@ -23,7 +25,32 @@ bool is_levin_flag(std::string_view name) {
   return std::ranges::count(levin_flag_names(), canonical_name(name)) > 0;
 }
 
+// cxxopts reads reals, its defaults too, through streams in the global locale, where 0.001 may be 1. It
+// offers no other way in, so a locale that punctuates numbers otherwise is put aside while this lives.
+class PlainNumbers {
+ public:
+  PlainNumbers() {
+    const auto& marks = std::use_facet<std::numpunct<char>>(hosts_);
+    if (marks.decimal_point() == '.' && marks.grouping().empty()) return;
+    c_locale_ = std::setlocale(LC_ALL, nullptr);
+    std::locale::global(hosts_.combine<std::numpunct<char>>(std::locale::classic()));
+  }
+  PlainNumbers(const PlainNumbers&) = delete;
+  PlainNumbers& operator=(const PlainNumbers&) = delete;
+  ~PlainNumbers() {
+    if (c_locale_.empty()) return;
+    // This sets C's locale too, which the host may have chosen apart.
+    std::locale::global(hosts_);
+    std::setlocale(LC_ALL, c_locale_.c_str());
+  }
+
+ private:
+  std::locale hosts_;
+  std::string c_locale_;
+};
+
 cxxopts::ParseResult parse_words(cxxopts::Options& options, const std::vector<std::string>& words) {
+  const PlainNumbers plain;
   std::vector<const char*> pointers(words.size() + 1, "program");
   std::ranges::transform(words, pointers.begin() + 1, [](const std::string& word) { return word.c_str(); });
   return options.parse(static_cast<int>(pointers.size()), pointers.data());
@@ -34,8 +61,14 @@ cxxopts::ParseResult parse_words(cxxopts::Options& options, const std::vector<st
                               " is not valid. ", advice, "."));
 }
 
+bool asks_for_empty_list(const Setting& setting) {
+  return setting.flag->is_list && (setting.value == "" || shown_value(setting.value) == "[]");
+}
+
+// cxxopts cannot read a list of nothing. It gets one item that every plain type takes, for `empty_list`.
 std::vector<State> items_of(const Setting& setting) {
   if (setting.value.is_none()) return {};
+  if (asks_for_empty_list(setting)) return {"0"};
   return setting.value.is_sequence() && setting.flag->is_list ? setting.value.values()
                                                               : std::vector{setting.value};
 }
@@ -53,8 +86,10 @@ std::vector<std::string> words_of(const Setting& setting) {
       words.insert(words.end(), {dashed(flag), text});
     } else if (flag.key().size() > 1) {
       words.push_back(dashed(flag) + "=" + text);
-    } else if (text == flag.implicit || on.value_or(true)) {
+    } else if (text == flag.implicit || (on && on == parse_bool(*flag.implicit))) {
       words.push_back(dashed(flag));
+    } else if (text != flag.default_value && (flag.default_value || on.value_or(true))) {
+      refuse_program_value(setting, "This one-letter switch can only be given or left out");
     }
   }
   return words;
@@ -76,6 +111,17 @@ bool holds_one_of(const cxxopts::OptionValue& value) {
 
 bool holds_reals(const cxxopts::OptionValue& value) {
   return holds_one_of<double, float, std::vector<double>, std::vector<float>>(value);
+}
+
+// The result and the program's variable are one object, which is not const. False for another type.
+template <class... T>
+bool empty_list(const cxxopts::OptionValue& value) {
+  return (!attempt_throws([&] { const_cast<std::vector<T>&>(value.as<std::vector<T>>()).clear(); }) || ...);
+}
+
+bool empty_plain_list(const cxxopts::OptionValue& value) {
+  return empty_list<std::string, std::filesystem::path, double, float, bool, char, int8_t, uint8_t, short,
+                    unsigned short, int, unsigned, long, unsigned long, long long, unsigned long long>(value);
 }
 
 // cxxopts stops reading a real at the first letter that it cannot use, so that 0,5 would be 0.
@@ -118,11 +164,13 @@ ProgramOptions::ProgramOptions(const std::string& program_name, const cxxopts::O
                         : std::make_unique<cxxopts::Options>(program_name)) {
   for (const std::string& group : options_->groups()) {
     for (const cxxopts::HelpOptionDetails& option : options_->group_help(group).options) {
-      ProgramFlag flag{.names = option.l,
-                       .group = group,
-                       .implicit = option.has_implicit ? std::optional(option.implicit_value) : std::nullopt,
-                       .is_boolean = option.is_boolean,
-                       .is_list = option.is_container};
+      ProgramFlag flag{
+          .names = option.l,
+          .group = group,
+          .implicit = option.has_implicit ? std::optional(option.implicit_value) : std::nullopt,
+          .default_value = option.has_default ? std::optional(option.default_value) : std::nullopt,
+          .is_boolean = option.is_boolean,
+          .is_list = option.is_container};
       if (!option.s.empty()) flag.names.push_back(option.s);
       if (flag.key() == "help") continue;
       for (const std::string& name : flag.names) {
@@ -194,11 +242,23 @@ State ProgramOptions::parse(const std::vector<Setting>& from_files, const std::v
       misconfigured("The argument '", excerpt(parsed.unmatched().front()),
                     "' is neither a flag nor the value of one. --help lists the flags.");
     }
+    State values = program_values(flags_, parsed);
     for (const Setting& setting : settings) {
-      if (holds_reals(parsed[setting.flag->key()])) check_reals(setting);
+      const ProgramFlag& flag = *setting.flag;
+      if (holds_reals(parsed[flag.key()])) check_reals(setting);
+      if (setting.value.is_none() && flag.default_value) {
+        rank_zero_warn(str(setting.origin, ": ", flag.key(), " is null, which leaves its default, ",
+                           excerpt(*flag.default_value), flag.is_list ? ". For no items, write []." : "."));
+      }
+      if (!asks_for_empty_list(setting)) continue;
+      if (parsed.count(flag.key()) > 1)
+        refuse_program_value(setting, "Give items or an empty list, not both");
+      if (!empty_plain_list(parsed[flag.key()]))
+        refuse_program_value(setting, "A list of this type cannot be empty");
+      values.set(flag.key(), State::list());
     }
     if (result != nullptr) *result = cxxopts::ParseResult(parsed);
-    return program_values(flags_, parsed);
+    return values;
   } catch (const cxxopts::exceptions::exception& error) {
     // cxxopts' own error shows the value, but neither its option nor its file.
     for (const Setting& setting : settings) {

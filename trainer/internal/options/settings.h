@@ -16,6 +16,7 @@ struct ProgramFlag {
   std::string group = {};
   /// What its flag means when it stands alone. Unset if it needs a value.
   std::optional<std::string> implicit = {};
+  std::optional<std::string> default_value = {};
   bool is_boolean = false;
   bool is_list = false;
 

@@ -40,8 +40,8 @@ Duration duration_from_units(std::string_view option, const State& units) {
 Duration read_duration(std::string_view option, const State& value) {
   constexpr std::string_view kAccepted = "seconds or DD:HH:MM:SS, up to a century";
   try {
-    return value.is_dict() ? duration_from_units(option, value)
-                           : Duration(option_text(option, value, kAccepted));
+    return value.is_dict() && value.size() > 0 ? duration_from_units(option, value)
+                                               : Duration(option_text(option, value, kAccepted));
   } catch (const MisconfigurationException&) {
     refuse_value(option, shown_value(value), kAccepted);
   }
@@ -131,7 +131,10 @@ void read_value(std::string_view /*option*/, const State& value, Precision& fiel
 }
 
 void read_value(std::string_view option, const State& value, PluginChoice& field) {
-  field = std::string(trim(option_text(option, value, "the name of a registered plugin")));
+  constexpr std::string_view kAccepted = "the name of a registered plugin";
+  const std::string name(trim(option_text(option, value, kAccepted)));
+  if (name.empty()) refuse_value(option, name, kAccepted);
+  field = name;
 }
 
 void read_value(std::string_view option, const State& value, PluginChoices& field) {
