@@ -41,6 +41,11 @@ std::filesystem::path resolved_checkpoint_path(const std::filesystem::path& path
   return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
+bool is_on_disk(const std::filesystem::path& path) {
+  std::error_code unreadable;
+  return std::filesystem::exists(path, unreadable);
+}
+
 template <class Predicate>
 bool any_saver(const Context& context, Predicate holds) {
   return std::ranges::any_of(context.callbacks(), [&](const auto& callback) {
@@ -100,8 +105,7 @@ struct ModelCheckpoint::Impl {
     const bool fresh = ledger.folder.empty() && context.ckpt_path().empty();
     const Path folder = resolved_checkpoint_path(options.dirpath.empty() ? context.log_dir() / "checkpoints"
                                                                          : options.dirpath);
-    std::error_code unreadable;
-    const bool has_last = std::filesystem::exists(folder / "last.ckpt", unreadable);
+    const bool has_last = is_on_disk(folder / "last.ckpt");
     // A kill within a run's first save leaves a ranked file, and no last.ckpt to resume from.
     const bool first_save_was_cut = options.save_last && !has_last && ledger.journal().exists();
     const bool from_latest =
@@ -142,8 +146,7 @@ struct ModelCheckpoint::Impl {
     const auto holds = [&](const ModelCheckpoint& saver) {
       return saver.impl_->ledger.ranks(path) || saver.last_model_path() == path;
     };
-    std::error_code unreadable;
-    return !std::filesystem::exists(path, unreadable) && !any_saver(context, holds);
+    return !is_on_disk(path) && !any_saver(context, holds);
   }
 
   Path unused_path(const Context& context, const Metrics& values) {
@@ -255,21 +258,20 @@ struct ModelCheckpoint::Impl {
     }
     supersede_strays();
     std::erase(ledger.notes.superseded, resumed_from);
-    ahead_of_last = change.entered;
+    unfinished.push_back(change.entered);
     try {
       context.save_checkpoints(paths, {.weights_only = options.save_weights_only});
     } catch (...) {
       ledger.undo(change);
       throw;
     }
+    // A file that is not there yet is being written in the background.
+    unfinished.assign(is_on_disk(change.entered) ? 0 : 1, change.entered);
     latest_change = std::move(change);
   }
 
   void prune(Context& context) {
-    // A removal that fails shows that the save before it did not.
-    Path entered = std::exchange(ahead_of_last, {});
     for (const Path& path : std::exchange(ledger.notes.superseded, {})) context.remove_checkpoint(path);
-    ahead_of_last = std::move(entered);
   }
 
   const ModelCheckpointOptions options;
@@ -280,9 +282,10 @@ struct ModelCheckpoint::Impl {
   bool diverged = false;
   /// The file that the user chose to resume from. It is never removed.
   Path resumed_from;
-  /// The latest save, which may yet fail in the background, and the ranked file that it wrote first.
+  /// The latest save, which may yet fail in the background.
   std::optional<internal::CheckpointLedger::Change> latest_change;
-  Path ahead_of_last;
+  /// The ranked files of saves that are not known to have got as far as last.ckpt.
+  std::vector<Path> unfinished;
   std::string latest_name;
   int64_t version = 0;
 };
@@ -317,7 +320,7 @@ void ModelCheckpoint::on_train_start(Context& context) {
       State::tuple({ModelCheckpoint::state_dict(), impl_->resumed_from.string()}));
   ModelCheckpoint::load_state_dict(shared[0]);
   impl_->resumed_from = shared[1].as_string();
-  impl_->ahead_of_last.clear();
+  impl_->unfinished.clear();
   impl_->prune(context);
   impl_->latest_name.clear();
   impl_->divergence.learn(context.module());
@@ -343,7 +346,9 @@ void ModelCheckpoint::on_checkpoint_point(Context& context, const CheckpointPoin
 // Every save has finished by now, and last.ckpt names every file.
 void ModelCheckpoint::teardown(Context& context, Stage stage) {
   const internal::CheckpointLedger& ledger = impl_->ledger;
-  if (stage != Stage::fit || !context.is_global_zero() || ledger.folder.empty()) return;
+  impl_->latest_change.reset();
+  if (stage != Stage::fit || context.fast_dev_run() || !context.is_global_zero() || ledger.folder.empty())
+    return;
   internal::CheckpointJournal::remove_short_ones(ledger.folder);
   if (ledger.ranking().size() <= internal::kMostListedFiles) ledger.journal().remove();
 }
@@ -352,8 +357,7 @@ void ModelCheckpoint::on_exception(Context& context, const std::exception_ptr& /
   internal::CheckpointLedger& ledger = impl_->ledger;
   // The journal stays if it may be all that knows of a file. A fit that has saved nothing leaves it as it
   // was.
-  std::error_code unreadable;
-  const bool cut_short = context.saving_failed() && std::filesystem::exists(impl_->ahead_of_last, unreadable);
+  const bool cut_short = context.saving_failed() && std::ranges::any_of(impl_->unfinished, is_on_disk);
   if (context.is_global_zero() && impl_->latest_change && keeps_resumable_last(*this) && !cut_short &&
       ledger.ranking().size() <= internal::kMostListedFiles) {
     ledger.journal().remove();

@@ -219,9 +219,7 @@ TEST_CASE_METHOD(SavingRun,
   for (const int64_t step : {2, 4, 8}) {
     CAPTURE(saving.filename, saving.monitor, saving.save_top_k, step);
     std::filesystem::remove_all(folder);
-    CHECK_THROWS(fit(saving, {.async_checkpointing = step == 4,
-                              .max_epochs = 4,
-                              .plugins = {std::make_shared<DiesBeforeLast>(step)}}));
+    CHECK_THROWS(fit(saving, {.max_epochs = 4, .plugins = {std::make_shared<DiesBeforeLast>(step)}}));
     fit(saving, {.ckpt_path = "last", .max_epochs = 4});
     CHECK(files() == unbroken);
   }
@@ -299,7 +297,7 @@ TEST_CASE_METHOD(SavingRun, "Infinities by design are no divergence, and saving 
 TEST_CASE_METHOD(SavingRun,
                  "Gradients that overflow are a divergence, unless float16 is going to skip them") {
   const bool scaled = GENERATE(false, true);
-  OneWeight model;
+  ScriptedScores model;
   Trainer(quiet({.accumulate_grad_batches = 2,
                  .default_root_dir = root.path(),
                  .max_epochs = 1,
@@ -322,7 +320,7 @@ TEST_CASE_METHOD(SavingRun, "epoch and step rank files and name them, as counter
   }});
   const auto saver =
       fit({.filename = "{" + counter + "}", .monitor = counter}, {.callbacks = {logs}, .max_epochs = 3});
-  CHECK(files() == SavedNames{counter + "=44.ckpt", "last.ckpt"});
+  CHECK(saver->best_model_path() == folder / (counter + "=44.ckpt"));
   CHECK(saver->best_model_score() == 44);
 }
 

@@ -1,6 +1,7 @@
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/loggers/internal/log_file.h>
+#include <levin/plugins/io/internal/descriptor.h>
 #include <levin/trainer/internal/run_folders.h>
 
 #include <fcntl.h>
@@ -62,6 +63,11 @@ class FolderLocks::Lock {
       made_.push_back(missing);
     }
     fs::create_directories(folder, error);
+    // Checkpoints that are synced in a new folder are only as safe as its name.
+    for (const fs::path& made : made_) {
+      const Descriptor parent(::open(made.parent_path().c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY));
+      if (parent) ::fsync(parent.get());
+    }
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
