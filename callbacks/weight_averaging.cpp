@@ -127,12 +127,6 @@ void WeightAveraging::setup(Context& context, Stage stage) {
   restore_trained(context.module());
 }
 
-// A resumed fit has loaded the checkpoint's weights by now, and those are the average.
-void WeightAveraging::on_fit_start(Context& context) {
-  resuming_ = false;
-  restore_trained(context.module());
-}
-
 void WeightAveraging::on_train_batch_end(Context& context, const torch::Tensor& /*loss*/,
                                          const Batch& /*batch*/, int64_t /*batch_idx*/) {
   if (should_update(context)) update(context.module());
@@ -157,8 +151,7 @@ void WeightAveraging::on_fit_end(Context& context) {
 }
 
 void WeightAveraging::on_exception(Context& context, const std::exception_ptr& /*error*/) {
-  // A checkpoint that was refused must not reach the module this way.
-  if (context.stage() == Stage::fit && !std::exchange(resuming_, false)) restore_trained(context.module());
+  if (context.stage() == Stage::fit) restore_trained(context.module());
 }
 
 // The keys are those that Lightning's callback of this name writes.
@@ -176,6 +169,7 @@ void WeightAveraging::on_save_checkpoint(Context& context, State& checkpoint) {
   if (rounded) checkpoint.set("float32_average", average_);
 }
 
+// The Trainer itself gives the module `current_model_state`.
 void WeightAveraging::on_load_checkpoint(Context& context, const State& checkpoint) {
   if (context.stage() != Stage::fit) return;
   WeightAveraging::reset_state();
@@ -186,8 +180,6 @@ void WeightAveraging::on_load_checkpoint(Context& context, const State& checkpoi
         saved_weights(checkpoint, checkpoint.contains("float32_average") ? "float32_average" : "state_dict"),
         {});
   }
-  trained_ = saved_weights(checkpoint, "current_model_state");
-  resuming_ = true;
 }
 
 void WeightAveraging::reset_state() {

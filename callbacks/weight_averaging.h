@@ -37,7 +37,6 @@ class WeightAveraging : public Callback {
   int64_t n_averaged() const { return n_averaged_; }
 
   void setup(Context& context, Stage stage) override;
-  void on_fit_start(Context& context) override;
   void on_train_batch_end(Context& context, const torch::Tensor& loss, const Batch& batch,
                           int64_t batch_idx) override;
   void on_validation_start(Context& context) override;
@@ -62,8 +61,6 @@ class WeightAveraging : public Callback {
   State average_ = State::dict();
   /// The weights being trained, while the module holds the average. None otherwise.
   State trained_;
-  /// `trained_` is from a checkpoint whose fit has not begun.
-  bool resuming_ = false;
 };
 
 std::shared_ptr<WeightAveraging> weight_averaging(WeightAveragingOptions options = {});

@@ -223,6 +223,43 @@ TEST_CASE("checkpoints hold the average, and weights loaded after a fit are not 
   CHECK(model.value() == Approx((-4 - 6 + 100) / 3.0));
 }
 
+TEST_CASE("a resume goes on from the trained weights and the average, as on_load_checkpoint leaves them") {
+  struct Editing : OneWeight {
+    void on_load_checkpoint(State& checkpoint) override {
+      if (edits) checkpoint.set("state_dict", State::dict({{"weight", torch::full({}, 10.0)}}));
+    }
+    void on_train_start() override { first_weight = value(); }
+    bool edits = false;
+    double first_weight = 0;
+  };
+  const CapturedMessages messages;
+  const TempDir folder;
+  const auto make_trainer = [](int64_t epochs) {
+    return Trainer(quiet({.callbacks = {weight_averaging()}, .max_epochs = epochs}));
+  };
+  OneWeight stopped;
+  Trainer first = make_trainer(1);
+  first.fit(stopped, numbers({1, 1, 1}));
+  first.save_checkpoint(stopped, folder / "a.ckpt");
+  if (const bool is_lightnings = GENERATE(false, true); is_lightnings) {
+    State checkpoint = load_state(folder / "a.ckpt");
+    const auto progress = [](int count) {
+      const State counts = State::dict({{"started", count}, {"processed", count}});
+      return State::dict({{"total", counts}, {"current", counts}, {"is_last_batch", true}});
+    };
+    const State loop =
+        State::dict({{"epoch_progress", progress(1)}, {"epoch_loop.batch_progress", progress(3)}});
+    checkpoint.erase("levin");
+    checkpoint.set("loops", State::dict({{"fit_loop", loop}}));
+    save_state(checkpoint, folder / "a.ckpt");
+  }
+  Editing resumed;
+  resumed.edits = GENERATE(false, true);
+  make_trainer(2).fit(resumed, numbers({1, 1, 1}), {.ckpt_path = folder / "a.ckpt"});
+  CHECK(resumed.first_weight == (resumed.edits ? 10 : -3));
+  CHECK(resumed.value() == Approx(resumed.edits ? (3 * 10 + 9 + 8 + 7) / 6.0 : -3.5));
+}
+
 TEST_CASE("16-bit weights are averaged in float32, and masks and counters keep their values") {
   struct Masked : OneWeight {
     void on_train_batch_start(const Batch& /*batch*/, int64_t /*batch_idx*/) override { count.add_(1); }

@@ -1,4 +1,5 @@
 #include <levin/accelerators/accelerator.h>
+#include <levin/callbacks/model_checkpoint.h>
 #include <levin/core/internal/call_label.h>
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/standard_streams.h>
@@ -223,11 +224,31 @@ void Run::choose_log_dir(const std::filesystem::path& found) {
   } else if (log_dir.path.empty() && !found.empty()) {
     log_dir = {.path = found, .is_borrowed = true};
   }
-  if (log_dir.path.empty() && writes_files()) {
-    const auto claim = [&] { return State(claim_run_folder(options.default_root_dir).string()); };
-    log_dir.path = on_rank_zero(state.collectives, claim).as_string();
-  }
+  const auto lock = [&] { return State(lock_folders(log_dir.path).string()); };
+  const std::filesystem::path locked = on_rank_zero(state.collectives, lock).as_string();
+  if (locked != log_dir.path) log_dir = {.path = locked};
   state.log_dir = log_dir.path.empty() ? options.default_root_dir : log_dir.path;
+}
+
+// Returns `log_dir`, or a new folder if there is none, or if an evaluation finds another run in it.
+std::filesystem::path Run::lock_folders(std::filesystem::path log_dir) {
+  const bool fitting = state.stage == Stage::fit;
+  if (writes_files()) {
+    if (log_dir.empty() || (!fitting && !folder_locks_.try_lock(log_dir)))
+      log_dir = claim_run_folder(options.default_root_dir);
+    folder_locks_.lock(log_dir,
+                       "Wait until it has ended, set ckpt_path to one of its files to go on in a new folder, "
+                       "or use another default_root_dir.");
+  }
+  for (const auto& callback : state.callbacks) {
+    const auto* keeper = dynamic_cast<const ModelCheckpoint*>(callback.get());
+    if (keeper == nullptr || !fitting || state.fast_dev_run) continue;
+    const std::filesystem::path& given = keeper->options().dirpath;
+    folder_locks_.lock(
+        given.empty() ? (log_dir.empty() ? options.default_root_dir : log_dir) / "checkpoints" : given,
+        "Wait until it has ended, or give ModelCheckpoint another dirpath.");
+  }
+  return log_dir;
 }
 
 void Run::start_logs(std::optional<int64_t> resume_step) {

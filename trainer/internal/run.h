@@ -5,6 +5,7 @@
 #include <levin/trainer/internal/checkpoints/checkpoint_saver.h>
 #include <levin/trainer/internal/checkpoints/loaded_checkpoint.h>
 #include <levin/trainer/internal/random_state.h>
+#include <levin/trainer/internal/run_folders.h>
 #include <levin/trainer/internal/step/module_runner.h>
 #include <levin/trainer/internal/step/updater.h>
 #include <levin/trainer/internal/trainer_parts.h>
@@ -65,6 +66,7 @@ class Run {
   void begin();
   void open_checkpoint_and_log_dir();
   void choose_log_dir(const std::filesystem::path& found);
+  std::filesystem::path lock_folders(std::filesystem::path log_dir);
   void start_logs(std::optional<int64_t> resume_step);
   bool writes_files() const;
   void configure_optimizers();
@@ -75,6 +77,8 @@ class Run {
 
   /// Set once the device is.
   std::optional<DeviceWatch> watch_;
+  /// Rank zero holds them.
+  FolderLocks folder_locks_;
   std::optional<LoadedCheckpoint> checkpoint_;
   /// Kept until a resume in another folder has succeeded.
   std::optional<LogDir> log_dir_before_resume_;

@@ -1,3 +1,4 @@
+#include <levin/core/internal/save_under_way.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/weights.h>
 #include <levin/plugins/io/checkpoint_io.h>
@@ -35,6 +36,7 @@ State gradients_by_name(const Module& module) {
 }  // namespace
 
 void CheckpointSaver::save(const std::vector<std::filesystem::path>& paths, bool weights_only) {
+  const SaveUnderWay saving;
   const auto span = hooks_.phase("save_checkpoint");
   const State checkpoint = gather(weights_only);
   with_files([&](CheckpointIO& files) {
@@ -49,6 +51,7 @@ void CheckpointSaver::remove(const std::filesystem::path& path) {
 }
 
 void CheckpointSaver::wait() {
+  const SaveUnderWay saving;
   with_files([](CheckpointIO& files) { files.wait(); });
 }
 
