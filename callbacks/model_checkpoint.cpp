@@ -107,7 +107,7 @@ struct ModelCheckpoint::Impl {
                                                                          : options.dirpath);
     const bool has_last = is_on_disk(folder / "last.ckpt");
     // A kill within a run's first save leaves a ranked file, and no last.ckpt to resume from.
-    const bool first_save_was_cut = options.save_last && !has_last && ledger.journal().exists();
+    const bool first_save_was_cut = options.save_last && !has_last && ledger.recent_files().exists();
     const bool from_latest =
         context.ckpt_path().empty() || context.ckpt_path().filename() == "last.ckpt" || first_save_was_cut;
     ledger.settle_in(folder,
@@ -349,8 +349,7 @@ void ModelCheckpoint::teardown(Context& context, Stage stage) {
   impl_->latest_change.reset();
   if (stage != Stage::fit || context.fast_dev_run() || !context.is_global_zero() || ledger.folder.empty())
     return;
-  internal::CheckpointJournal::remove_short_ones(ledger.folder);
-  if (ledger.ranking().size() <= internal::kMostListedFiles) ledger.journal().remove();
+  internal::CheckpointJournal::forget_recent_files(ledger.folder);
 }
 
 void ModelCheckpoint::on_exception(Context& context, const std::exception_ptr& /*error*/) {
@@ -358,10 +357,8 @@ void ModelCheckpoint::on_exception(Context& context, const std::exception_ptr& /
   // The journal stays if it may be all that knows of a file. A fit that has saved nothing leaves it as it
   // was.
   const bool cut_short = context.saving_failed() && std::ranges::any_of(impl_->unfinished, is_on_disk);
-  if (context.is_global_zero() && impl_->latest_change && keeps_resumable_last(*this) && !cut_short &&
-      ledger.ranking().size() <= internal::kMostListedFiles) {
-    ledger.journal().remove();
-  }
+  if (context.is_global_zero() && impl_->latest_change && keeps_resumable_last(*this) && !cut_short)
+    ledger.recent_files().remove();
   // A save that failed in the background has removed nothing, so the files before it are still the best.
   const auto change = std::exchange(impl_->latest_change, std::nullopt);
   if (!context.saving_failed() || !change || ledger.is_on_disk()) return;

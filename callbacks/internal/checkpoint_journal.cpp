@@ -1,6 +1,9 @@
 #include <levin/callbacks/internal/checkpoint_journal.h>
 #include <levin/core/internal/text.h>
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <fstream>
@@ -8,14 +11,24 @@
 #include <set>
 
 namespace levin::internal {
-namespace {
 
-constexpr std::string_view kJournalPrefix = ".levin-ranking-";
+std::filesystem::path place_for_notes_on(const std::filesystem::path& folder) {
+  const std::filesystem::path parent = folder.parent_path();
+  struct stat inner = {};
+  struct stat outer = {};
+  const bool mounted = ::stat(folder.c_str(), &inner) == 0 && ::stat(parent.c_str(), &outer) == 0 &&
+                       inner.st_dev != outer.st_dev;
+  return mounted || ::access(parent.c_str(), W_OK) != 0 ? folder : parent;
+}
 
-}  // namespace
+CheckpointJournal CheckpointJournal::of_recent_files(const std::filesystem::path& folder, int64_t id) {
+  return CheckpointJournal(place_for_notes_on(folder) /
+                           str(".levin-recent-", folder.filename().string(), ".", id));
+}
 
-CheckpointJournal::CheckpointJournal(const std::filesystem::path& folder, int64_t id)
-    : path_(folder / str(kJournalPrefix, id)) {}
+CheckpointJournal CheckpointJournal::of_ranking(const std::filesystem::path& folder, int64_t id) {
+  return CheckpointJournal(folder / str(".levin-ranking.", id));
+}
 
 int64_t CheckpointJournal::new_id() {
   std::random_device random;
@@ -57,13 +70,12 @@ void CheckpointJournal::remove() const {
   std::filesystem::remove(path_, ignored);
 }
 
-void CheckpointJournal::remove_short_ones(const std::filesystem::path& folder) {
+void CheckpointJournal::forget_recent_files(const std::filesystem::path& folder) {
+  const std::filesystem::path sample = of_recent_files(folder, 0).path_;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+  for (std::filesystem::directory_iterator entry(sample.parent_path(), error), end; !error && entry != end;
        entry.increment(error)) {
-    if (!entry->path().filename().string().starts_with(kJournalPrefix)) continue;
-    if (const CheckpointJournal journal(entry->path()); journal.read().size() <= kMostListedFiles)
-      journal.remove();
+    if (entry->path().stem() == sample.stem()) CheckpointJournal(entry->path()).remove();
   }
 }
 

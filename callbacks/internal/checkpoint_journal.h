@@ -8,9 +8,11 @@ namespace levin::internal {
 /// The most files that a checkpoint lists of a ranking that is still growing.
 inline constexpr size_t kMostListedFiles = 100;
 
-/// A hidden file beside a ModelCheckpoint's files, with a line for each, added before that file is written.
-/// It tells a resumed run of files that are newer than last.ckpt, and holds a ranking that is too long to
-/// repeat in every checkpoint.
+/// Where hidden files about a checkpoint folder go, so that it holds checkpoints alone: its parent. It is the
+/// folder itself if the parent cannot be written or is on another file system, as a container's is.
+std::filesystem::path place_for_notes_on(const std::filesystem::path& folder);
+
+/// A hidden file with a line for each of a ModelCheckpoint's files, added before that file is written.
 class CheckpointJournal {
  public:
   struct Line {
@@ -20,7 +22,10 @@ class CheckpointJournal {
     int64_t step = 0;
   };
 
-  CheckpointJournal(const std::filesystem::path& folder, int64_t id);
+  /// Tells a resumed run of files that are newer than last.ckpt. It lasts until the fit ends.
+  static CheckpointJournal of_recent_files(const std::filesystem::path& folder, int64_t id);
+  /// Does the same, and holds a ranking that is too long to repeat in every checkpoint. It stays in `folder`.
+  static CheckpointJournal of_ranking(const std::filesystem::path& folder, int64_t id);
   static int64_t new_id();
 
   bool exists() const;
@@ -29,8 +34,8 @@ class CheckpointJournal {
   /// The latest line for each name, oldest first.
   std::vector<Line> read() const;
   void remove() const;
-  /// Removes the journals in `folder`, such as killed runs leave, that are too short to hold a ranking.
-  static void remove_short_ones(const std::filesystem::path& folder);
+  /// Removes every journal of `folder`'s recent files, also those that killed runs have left.
+  static void forget_recent_files(const std::filesystem::path& folder);
 
  private:
   explicit CheckpointJournal(std::filesystem::path path) : path_(std::move(path)) {}

@@ -109,32 +109,34 @@ void CheckpointLedger::undo(const Change& change) {
 }
 
 bool CheckpointLedger::write_journal(const ScoredFile& file) {
-  const bool is_new = !journal().exists();
+  const CheckpointJournal journal = abridged ? whole_ranking() : recent_files();
+  const bool is_new = !journal.exists();
   std::vector<CheckpointJournal::Line> lines;
   const auto add = [&](const ScoredFile& entry, int64_t step) {
     lines.push_back({entry.first.lexically_relative(folder), entry.second, step});
   };
-  if (is_new) std::ranges::for_each(ranking_, [&](const ScoredFile& entry) { add(entry, -1); });
+  if (is_new && abridged) std::ranges::for_each(ranking_, [&](const ScoredFile& entry) { add(entry, -1); });
   add(file, notes.judged.second);
-  if (journal().append(lines)) return true;
+  if (journal.append(lines)) return true;
   // Earlier checkpoints may need the old journal, and later ones must not trust it.
   if (is_new) {
-    journal().remove();
+    journal.remove();
   } else {
     journal_id_ = CheckpointJournal::new_id();
   }
   return false;
 }
 
-void CheckpointLedger::read_journal(const Resume& resume) {
+void CheckpointLedger::read_journal(const CheckpointJournal& journal, bool fills_ranking,
+                                    const Resume& resume) {
   const size_t listed = ranking_.size();
-  for (const CheckpointJournal::Line& line : journal().read()) {
+  for (const CheckpointJournal::Line& line : journal.read()) {
     const Path path = checkpoint_in(folder, line.name);
     if (path.empty() || ranks(path) || std::ranges::count(notes.strays, path, &ScoredFile::first) > 0)
       continue;
     if (line.step > notes.judged.second) {
       if (resume.from_latest) notes.strays.emplace_back(path, line.score);
-    } else if (abridged) {
+    } else if (fills_ranking) {
       insert(ranking_.size(), {path, line.score});
     }
   }
@@ -200,8 +202,11 @@ void CheckpointLedger::settle_in(const Path& new_folder, const Resume& resume) {
                 [&](const ScoredFile& stray) { return stray.first.empty() || ranks(stray.first); });
   folder = new_folder;
 
-  if (same_files) read_journal(resume);
-  if (same_files && abridged && !journal().exists()) {
+  if (same_files) {
+    read_journal(recent_files(), /*fills_ranking=*/false, resume);
+    read_journal(whole_ranking(), abridged, resume);
+  }
+  if (same_files && abridged && !whole_ranking().exists()) {
     rank_zero_warn(str("The hidden file that listed the checkpoints in ", folder.string(),
                        " is gone, so best_k_models() goes on with the best ", kMostListedFiles, " of them."));
   }

@@ -61,8 +61,8 @@ class CheckpointLedger {
              Change& change);
   void undo(const Change& change);
 
-  CheckpointJournal journal() const { return {folder, journal_id_}; }
-  /// Adds `file`, which has been entered, to the journal. Returns whether that now holds the whole ranking.
+  CheckpointJournal recent_files() const { return CheckpointJournal::of_recent_files(folder, journal_id_); }
+  /// Adds `file`, which has been entered, to the journal that `abridged` calls for. False if that failed.
   bool write_journal(const ScoredFile& file);
 
   /// With the entries that Lightning's ModelCheckpoint has.
@@ -89,7 +89,8 @@ class CheckpointLedger {
   void insert(size_t place, const ScoredFile& file);
   ScoredFile erase(size_t place);
   size_t place_of(const Path& path) const;
-  void read_journal(const Resume& resume);
+  CheckpointJournal whole_ranking() const { return CheckpointJournal::of_ranking(folder, journal_id_); }
+  void read_journal(const CheckpointJournal& journal, bool fills_ranking, const Resume& resume);
 
   std::vector<ScoredFile> ranking_;
   std::unordered_set<std::string> ranked_;

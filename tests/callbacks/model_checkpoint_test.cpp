@@ -222,6 +222,8 @@ TEST_CASE_METHOD(SavingRun,
     CHECK_THROWS(fit(saving, {.max_epochs = 4, .plugins = {std::make_shared<DiesBeforeLast>(step)}}));
     fit(saving, {.ckpt_path = "last", .max_epochs = 4});
     CHECK(files() == unbroken);
+    CHECK(std::distance(std::filesystem::directory_iterator(root.path()), {}) ==
+          2);  // `folder` and the logs.
   }
 }
 
@@ -274,7 +276,9 @@ TEST_CASE_METHOD(SavingRun, "A run that diverges says so, and neither replaces n
   CHECK(files() == SavedNames{"last.ckpt", "step=2.ckpt"});
   CHECK(step_of("last.ckpt") == 2);
   CHECK(saver->best_model_path() == folder / "step=2.ckpt");
-  REQUIRE(messages.warnings.size() == 1);
+  CHECK(std::ranges::count_if(messages.warnings, [](const std::string& warning) {
+          return warning.find("neither saves nor removes") != std::string::npos;
+        }) == 1);
   CHECK_THAT(messages.text,
              Has(in_buffer ? "running_var is not finite at step 4" : "weight is not finite at step 4"));
 }

@@ -232,11 +232,12 @@ void Run::choose_log_dir(const std::filesystem::path& found) {
 
 // Returns `log_dir`, or a new folder if there is none, or if an evaluation finds another run in it.
 std::filesystem::path Run::lock_folders(std::filesystem::path log_dir) {
+  using enum FolderLocks::Kind;
   const bool fitting = state.stage == Stage::fit;
   if (writes_files()) {
-    if (log_dir.empty() || (!fitting && !folder_locks_.try_lock(log_dir)))
+    if (log_dir.empty() || (!fitting && !folder_locks_.try_lock(log_dir, logs)))
       log_dir = claim_run_folder(options.default_root_dir);
-    folder_locks_.lock(log_dir,
+    folder_locks_.lock(log_dir, logs,
                        "Wait until it has ended, set ckpt_path to one of its files to go on in a new folder, "
                        "or use another default_root_dir.");
   }
@@ -246,7 +247,7 @@ std::filesystem::path Run::lock_folders(std::filesystem::path log_dir) {
     const std::filesystem::path& given = keeper->options().dirpath;
     folder_locks_.lock(
         given.empty() ? (log_dir.empty() ? options.default_root_dir : log_dir) / "checkpoints" : given,
-        "Wait until it has ended, or give ModelCheckpoint another dirpath.");
+        checkpoints, "Wait until it has ended, or give ModelCheckpoint another dirpath.");
   }
   return log_dir;
 }
@@ -324,6 +325,8 @@ void Run::finish() {
   hooks.call(LEVIN_HOOK(teardown), state.stage);
   on_rank_zero(state.collectives, [&] {
     loggers.finalize("success");
+    // Before any rank returns.
+    folder_locks_.release();
     return State();
   });
   if (!profiler_) return;

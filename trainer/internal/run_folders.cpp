@@ -1,3 +1,4 @@
+#include <levin/callbacks/internal/checkpoint_journal.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/loggers/internal/log_file.h>
@@ -56,9 +57,9 @@ std::optional<FolderKey> key_of_folder(const fs::path& folder) {
 // A record lock, which unlike flock's passes to no child, on a file, since NFS shares none on a folder.
 class FolderLocks::Lock {
  public:
-  explicit Lock(const fs::path& folder) : file_path_(fs::absolute(folder) / kLockFile) {
+  Lock(const fs::path& folder, Kind kind) {
     std::error_code error;
-    for (fs::path missing = file_path_.parent_path(); !fs::exists(missing, error) && !error;
+    for (fs::path missing = (fs::absolute(folder) / "").parent_path(); !fs::exists(missing, error) && !error;
          missing = missing.parent_path()) {
       made_.push_back(missing);
     }
@@ -68,6 +69,10 @@ class FolderLocks::Lock {
       const Descriptor parent(::open(made.parent_path().c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY));
       if (parent) ::fsync(parent.get());
     }
+    const fs::path real = fs::canonical(folder, error);
+    file_path_ = kind == Kind::logs
+                     ? real / kLockFile
+                     : place_for_notes_on(real) / str(kLockFile, "-", real.filename().string());
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
@@ -126,12 +131,14 @@ class FolderLocks::Lock {
 
 FolderLocks::FolderLocks() = default;
 
-FolderLocks::~FolderLocks() {
+FolderLocks::~FolderLocks() { release(); }
+
+void FolderLocks::release() {
   while (!locks_.empty()) locks_.pop_back();
 }
 
-bool FolderLocks::try_lock(const fs::path& folder) {
-  Lock& added = locks_.emplace_back(folder);
+bool FolderLocks::try_lock(const fs::path& folder, Kind kind) {
+  Lock& added = locks_.emplace_back(folder, kind);
   const std::optional<FolderKey> key = key_of_folder(folder);
   if (!key || std::ranges::count(locks_, key, &Lock::key) > 0) return true;
   if (!added.take(*key)) return false;
@@ -142,8 +149,9 @@ bool FolderLocks::try_lock(const fs::path& folder) {
   return true;
 }
 
-void FolderLocks::lock(const fs::path& folder, std::string_view way_out) {
-  if (!try_lock(folder)) misconfigured("Another run is still writing to ", folder.string(), ". ", way_out);
+void FolderLocks::lock(const fs::path& folder, Kind kind, std::string_view way_out) {
+  if (!try_lock(folder, kind))
+    misconfigured("Another run is still writing to ", folder.string(), ". ", way_out);
 }
 
 std::vector<fs::path> run_folders(const fs::path& root) {

@@ -31,10 +31,14 @@ class FolderLocks {
   FolderLocks();
   ~FolderLocks();
 
+  /// A log folder holds its lock's file. That of a checkpoint folder lies beside it.
+  enum class Kind { logs, checkpoints };
+
   /// False if another run has `folder`. One that is missing is made, and removed again if it stays empty.
-  bool try_lock(const std::filesystem::path& folder);
+  bool try_lock(const std::filesystem::path& folder, Kind kind);
   /// Throws a MisconfigurationException that ends in `way_out` where `try_lock` gives false.
-  void lock(const std::filesystem::path& folder, std::string_view way_out);
+  void lock(const std::filesystem::path& folder, Kind kind, std::string_view way_out);
+  void release();
 
  private:
   class Lock;
