@@ -247,6 +247,10 @@ TEST_CASE("A per-step schedule under float16 waits only for the step before, onc
     void on_train_batch_start(const Batch& /*batch*/, int64_t batch_idx) override {
       if (batch_idx == 1) gpus->clear_activity();
     }
+    void lr_scheduler_step(LRScheduler& scheduler, std::optional<double> /*metric*/) override {
+      scheduler.step();
+      log("advanced", 1);
+    }
 
     torch::Tensor weight = register_parameter("weight", torch::zeros({}));
     SimulatedGpus* gpus = nullptr;
@@ -259,8 +263,8 @@ TEST_CASE("A per-step schedule under float16 waits only for the step before, onc
   Scheduled model;
   model.gpus = &gpus;
   model.reads_rate = GENERATE(false, true);
-  Trainer(quiet({.accelerator = "sim", .devices = 1, .max_epochs = 1, .plugins = scaled_by_1024("O1")}))
-      .fit(model, numbers({1, INFINITY, 1, 1}));
+  Trainer(quiet({.accelerator = "sim", .devices = 1, .max_steps = 4, .plugins = scaled_by_1024("O1")}))
+      .fit(model, numbers({1, INFINITY, 1, 1, 1}));
   CHECK(model.weight.item<double>() == -1.75);
   if (model.reads_rate) CHECK(model.rates == std::vector{1.0, 0.5, 0.5, 0.25});
   // One for each of the first two steps. The third's comes after the fourth's forward pass.

@@ -4,17 +4,32 @@
 
 namespace levin::internal {
 
+namespace {
+
+State with_own_tensors(const State& state) {
+  return state.map_tensors([](const torch::Tensor& tensor) { return tensor.clone(); });
+}
+
+}  // namespace
+
 void FitLoaders::load() {
   origin_ = State::dict(
       {{"epoch", training_.progress.epoch}, {"data_module", data_.state_dict()}, {"random", State()}});
+  // Without reloads the tensors stay shared, so that a replay buffer is neither held nor saved twice.
   if (reload_every_ > 0) {
-    origin_ = origin_.map_tensors([](const torch::Tensor& tensor) { return tensor.clone(); });
+    origin_ = with_own_tensors(origin_);
     origin_.set("random", generators_.state_dict());
   }
   ask_();
 }
 
+void FitLoaders::load_first(bool will_resume) {
+  if (will_resume) before_checkpoint_ = with_own_tensors(data_.state_dict());
+  load();
+}
+
 void FitLoaders::resume() {
+  const State first_state = std::exchange(before_checkpoint_, {});
   const RankPosition& position = training_.position;
   const State& saved = position.loader_origin;
   const int64_t epoch = training_.progress.epoch;
@@ -31,7 +46,7 @@ void FitLoaders::resume() {
     return;
   }
   const int64_t loaded_epoch = saved["epoch"].as_int();
-  if (is_due(loaded_epoch) || (reload_every_ == 0 && saved["data_module"] == origin_["data_module"])) {
+  if (is_due(loaded_epoch) || (reload_every_ == 0 && saved["data_module"] == first_state)) {
     origin_.set("epoch", loaded_epoch);
     if (reload_every_ > 0) origin_ = saved;
     return;

@@ -21,7 +21,7 @@ class FitLoaders {
         reload_every_(reload_every_n_epochs),
         ask_(std::move(ask)) {}
 
-  void load();
+  void load_first(bool will_resume);
   /// Follows the loading of a checkpoint.
   void resume();
   /// Begins each epoch.
@@ -29,6 +29,7 @@ class FitLoaders {
   void save_position();
 
  private:
+  void load();
   bool is_due(int64_t loaded_epoch) const;
 
   DataModule& data_;
@@ -38,6 +39,8 @@ class FitLoaders {
   std::function<void()> ask_;
   /// See `RankPosition::loader_origin`.
   State origin_;
+  /// The DataModule's state behind the first loaders, which loading a checkpoint may write over.
+  State before_checkpoint_;
 };
 
 }  // namespace levin::internal

@@ -277,6 +277,7 @@ FitLoop::~FitLoop() {
   run_.saver.before_save = nullptr;
   state_.update_rates = nullptr;
   *state_.should_stop = false;
+  book_.take_back_metric_parts();
   if (stop_) return;
   // After an exception, the gradients of an open window are not to be trusted, and the data has moved
   // past the batch that failed. A checkpoint saved now finds its place in the data by replay.
@@ -287,7 +288,7 @@ FitLoop::~FitLoop() {
 
 void FitLoop::prepare() {
   // The data comes first, since `configure_optimizers` may ask how long the fit will be.
-  loaders_.load();
+  loaders_.load_first(/*will_resume=*/!state_.ckpt_path.empty());
   feed_.measure();
   run_.set_up();
   if (training_.resuming) loaders_.resume();

@@ -68,7 +68,9 @@ void TrainingFeed::follow_changed_loading(const State& now) {
   if (resized && __builtin_mul_overflow(batches, before["batch_size"].as_int(), &samples))
     throw CheckpointError("The checkpoint's place in the epoch is impossible.");
   const int64_t size = resized ? now["batch_size"].as_int() : 1;
-  const int64_t own = resized ? samples / size : batches;
+  // A stream's own state says where it goes on, and counts only inside an epoch.
+  const int64_t least = training_.position.stream.is_none() ? 0 : 1;
+  const int64_t own = resized ? std::max(least, samples / size) : batches;
   batches = training_type_.all_reduce_status({.fewest_batches = own}).fewest_batches;
   if (changes.empty()) return;
 

@@ -93,11 +93,13 @@ TEST_CASE(
 TEST_CASE_METHOD(ResumedFits,
                  "A loader that follows from a DataModule's saved state is made from that state") {
   struct Split : DataModule {
-    explicit Split(double chosen) : offset(chosen) {}
-    DataLoader train_dataloader() override { return numbers({offset, offset + 1}); }
+    explicit Split(double chosen) : offset(torch::tensor(chosen)) {}
+    DataLoader train_dataloader() override {
+      return numbers({offset.item<double>(), offset.item<double>() + 1});
+    }
     State state_dict() const override { return offset; }
-    void load_state_dict(const State& state) override { offset = state.as_double(); }
-    double offset;
+    void load_state_dict(const State& state) override { offset.copy_(state.as_tensor()); }
+    torch::Tensor offset;
   } first(10), second(20);
   Watching before, after;
   trainer({.max_steps = 1}).fit(before, first);
@@ -189,7 +191,7 @@ TEST_CASE_METHOD(ResumedFits,
 
 TEST_CASE_METHOD(ResumedFits, "A logged Metric's own compute covers the batches before a resume") {
   std::vector<double> means;
-  for (const int64_t steps : {2, 8}) {
+  for (const int64_t steps : {2, 3, 8}) {
     Watching model;
     const auto mean = metrics::mean_metric();
     model.in_training = [&](const Batch& batch, int64_t) {
@@ -198,8 +200,11 @@ TEST_CASE_METHOD(ResumedFits, "A logged Metric's own compute covers the batches 
     };
     model.at_epoch_end = [&] { means.push_back(mean->compute().item<double>()); };
     trainer({.max_steps = steps}).fit(model, numbers({1, 2, 3, 10}));
+    mean->reset();
+    mean->update(torch::tensor(7.0));
+    CHECK(mean->compute().item<double>() == 7);
   }
-  CHECK(means == std::vector{1.5, 4.0, 4.0});
+  CHECK(means == std::vector{1.5, 2.0, 4.0, 4.0});
 }
 
 TEST_CASE_METHOD(ResumedFits, "A plateau schedule sees each value once, also across a resume") {

@@ -95,9 +95,15 @@ void LoadedCheckpoint::naming_the_file(const std::function<void()>& work) const 
 void LoadedCheckpoint::show_to_module() {
   // A plain file of weights has nothing that the hook could look for.
   if (stored_weights_.is_none()) return;
-  edit_checkpoint(checkpoint_, [&](State& checkpoint) {
+  const auto edit = [&](State& checkpoint) {
     hooks_.call_module("on_load_checkpoint", [&] { state_.module.on_load_checkpoint(checkpoint); });
-  });
+  };
+  // Only a fit reads the second copies.
+  if (state_.stage == Stage::fit) {
+    edit_checkpoint(checkpoint_, edit);
+  } else {
+    edit(checkpoint_);
+  }
 }
 
 void LoadedCheckpoint::restore_weights() {

@@ -23,9 +23,14 @@ torch::Tensor value_across_resume(const std::string& name, const Metric& metric,
 }  // namespace
 
 void EpochValues::Entry::add(const std::shared_ptr<Metric>& metric) {
-  if (std::ranges::find(metrics, metric) != metrics.end()) return;
-  if (metrics.empty() && !restored.empty()) Access::earlier_parts(*metric) = restored;
-  metrics.push_back(metric);
+  if (std::ranges::find(metrics, metric) == metrics.end()) metrics.push_back(metric);
+  if (std::vector<State>& lent = Access::earlier_parts(*metrics.front()); lent.empty()) lent = restored;
+}
+
+void EpochValues::take_back_metric_parts() {
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.metrics.empty()) Access::earlier_parts(*entry.metrics.front()).clear();
+  }
 }
 
 std::vector<State> EpochValues::Entry::metric_states() const {
@@ -122,14 +127,12 @@ std::vector<EpochValues::Result> EpochValues::reduce(Collectives& collectives) {
 }
 
 void EpochValues::clear() {
+  take_back_metric_parts();
   fallback_ = {};
   for (auto& [name, entry] : entries_) {
     entry.numbers = Accumulator(entry.numbers.op());
     entry.restored.clear();
-    for (const auto& metric : std::exchange(entry.metrics, {})) {
-      Access::earlier_parts(*metric).clear();
-      metric->reset();
-    }
+    for (const auto& metric : std::exchange(entry.metrics, {})) metric->reset();
   }
 }
 

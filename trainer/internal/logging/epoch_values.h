@@ -53,6 +53,8 @@ class EpochValues {
   std::vector<Result> reduce(Collectives& collectives);
   /// Empties every entry, and resets its metrics.
   void clear();
+  /// A metric's own `compute` includes the restored states from its `log` until this call.
+  void take_back_metric_parts();
 
   State state_dict();
   void merge(const State& other);

@@ -76,6 +76,9 @@ class LogBook final : public LogSink {
   void clear_epoch();
   void clear_epoch(LogLevel level) { page(place.evaluating, level).epoch.clear(); }
 
+  /// Ends a fit: a metric that is reset and used elsewhere must not count batches from before a resume.
+  void take_back_metric_parts() { page(false, LogLevel::batch).epoch.take_back_metric_parts(); }
+
   /// The latest values alone, for undoing an evaluation.
   State latest_state();
   void restore_latest(const State& state);

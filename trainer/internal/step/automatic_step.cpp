@@ -41,6 +41,8 @@ AutomaticStep::Reduced AutomaticStep::compute_and_exchange(const StepInput& inpu
 
 // Update. The module's hooks clip and step; their defaults call the Updater.
 void AutomaticStep::update(const StepInput& input, const Reduced& reduced, FirstError& error) {
+  // The previous step's schedules may still be waiting to hear whether it overflowed.
+  state_.update_rates();
   const int64_t steps_before = updater_.steps_taken();
   unscale(reduced.ranks);
   // One norm over all optimizers must be known before any of them steps.

@@ -1,3 +1,4 @@
+#include <levin/core/internal/scoped_value.h>
 #include <levin/core/internal/text.h>
 #include <levin/trainer/internal/rank_zero.h>
 #include <levin/trainer/internal/step/schedules.h>
@@ -35,6 +36,7 @@ void Schedules::after_step() {
   waiting_ = due(Interval::step, /*watching_metric=*/false);
   const std::vector<size_t> watching = due(Interval::step, /*watching_metric=*/true);
   waiting_.insert(waiting_.end(), watching.begin(), watching.end());
+  place_of_step_ = training_.log_book.place;
   bool on_their_way = false;
   for (const size_t position : waiting_)
     on_their_way |= precision_.prefetch_step_was_skipped(*state_.optimizer_configs[position].optimizer);
@@ -43,19 +45,28 @@ void Schedules::after_step() {
 }
 
 void Schedules::update_rates() {
-  for (const size_t position : std::exchange(waiting_, {})) {
-    if (!precision_.step_was_skipped(*state_.optimizer_configs[position].optimizer)) advance(position);
-  }
+  if (waiting_.empty()) return;
+  const ScopedValue in_its_batch(training_.log_book.place, place_of_step_);
+  std::vector<size_t> positions = std::exchange(waiting_, {});
+  std::erase_if(positions, [&](size_t position) {
+    return precision_.step_was_skipped(*state_.optimizer_configs[position].optimizer);
+  });
+  advance_all(positions);
 }
 
 void Schedules::after_last_batch() {
   update_rates();
-  if (std::exchange(training_.progress.epoch_schedules_stepped, true)) return;
-  for (const size_t position : due(Interval::epoch, /*watching_metric=*/false)) advance(position);
+  if (!std::exchange(training_.progress.epoch_schedules_stepped, true))
+    advance_all(due(Interval::epoch, /*watching_metric=*/false));
 }
 
-void Schedules::after_epoch() {
-  for (const size_t position : due(Interval::epoch, /*watching_metric=*/true)) advance(position);
+void Schedules::after_epoch() { advance_all(due(Interval::epoch, /*watching_metric=*/true)); }
+
+// Their turn does not come again, so one that throws must not cost the others theirs.
+void Schedules::advance_all(const std::vector<size_t>& positions) {
+  FirstError error;
+  for (const size_t position : positions) error.attempt([&] { advance(position); });
+  error.rethrow();
 }
 
 void Schedules::advance(size_t position) {

@@ -30,6 +30,7 @@ class Schedules {
  private:
   /// Positions among the optimizer configs.
   std::vector<size_t> due(Interval interval, bool watching_metric) const;
+  void advance_all(const std::vector<size_t>& positions);
   void advance(size_t position);
   std::optional<double> new_value_for(size_t position);
 
@@ -38,6 +39,8 @@ class Schedules {
   TrainerState& training_;
   PrecisionPlugin& precision_;
   std::vector<size_t> waiting_;
+  /// Where `lr_scheduler_step` logs to, however late it runs.
+  LogPlace place_of_step_;
 };
 
 }  // namespace levin::internal

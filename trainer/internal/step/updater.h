@@ -7,7 +7,7 @@
 namespace levin::internal {
 
 /// From reduced gradients to new weights: unscale, clip, step. This is where the precision and the
-/// training type take part, for the Trainer and DeviceEnv alike. Only `step_was_skipped` syncs.
+/// training type take part, for the Trainer and DeviceEnv alike.
 class Updater final : public OptimizerCalls {
  public:
   Updater(PrecisionPlugin& precision, TrainingTypePlugin& training_type)
