@@ -35,6 +35,13 @@ std::shared_ptr<ClusterEnvironment> choose_cluster_environment(const TrainerOpti
   return internal::make_cluster_environment("local", variables);
 }
 
+// Such a subclass may be older than traits, and bring ranks of its own.
+template <class Stock>
+bool renames(const TrainingTypePlugin& plugin) {
+  const auto* stock = dynamic_cast<const Stock*>(&plugin);
+  return stock != nullptr && stock->name() != stock->Stock::name();
+}
+
 // Refuses what the training type says that it cannot do.
 void check_traits(const TrainingTypePlugin& plugin, const Placement& placement) {
   const TrainingTypeTraits traits = plugin.traits();
@@ -46,7 +53,9 @@ void check_traits(const TrainingTypePlugin& plugin, const Placement& placement) 
     environment.validate_settings(ddp != nullptr ? ddp->processes_per_node(placement.devices) : usual,
                                   placement.num_nodes);
   }
-  if (traits.spans_processes != false) return;
+  if (traits.spans_processes != false || renames<SingleDevicePlugin>(plugin) ||
+      renames<DataParallelPlugin>(plugin))
+    return;
   if (launched_ranks(environment) > 1) {
     misconfigured("strategy=", plugin.name(), " is one process, but the launcher (", environment.name(),
                   ") started ", launched_ranks(environment),

@@ -229,6 +229,7 @@ TEST_CASE("A training type is checked by its traits, whatever its name") {
   CHECK_MISCONFIGURED(plan_of({.gpus = 2, .plugins = std::make_shared<OwnDp>(), .sync_batchnorm = true}),
                       Has("replicas of strategy=own dp"));
   CHECK_NOTHROW(plan_of({.gpus = 2, .num_nodes = 2, .plugins = std::make_shared<Silent>()}));
+  CHECK_NOTHROW(plan_of({.gpus = 2, .num_nodes = 2, .plugins = std::make_shared<OwnDp>()}));
 
   const ScopedEntry small(training_type_registry(), "small",
                           [] { return std::make_shared<DDPPlugin>(DDPOptions{.bucket_cap_mb = 1}); });
