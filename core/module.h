@@ -123,7 +123,9 @@ class Module : public torch::nn::Module {
   virtual void on_after_backward() {}
   virtual void on_before_optimizer_step(Optimizer& /*optimizer*/) {}
   virtual void on_train_batch_end(const torch::Tensor& /*loss*/, const Batch& /*batch*/,
-                                  int64_t /*batch_idx*/) {}
+                                  int64_t /*batch_idx*/) {
+    overrides_batch_end_ = false;
+  }
   virtual void on_train_epoch_end() {}
   virtual void on_train_end() {}
 
@@ -176,6 +178,8 @@ class Module : public torch::nn::Module {
   State hparams_ = State::dict();
   std::vector<torch::Tensor> toggled_off_;
   bool warned_of_log_ = false;
+  // Until the default has run. An override may read a learning rate, which must then be current.
+  bool overrides_batch_end_ = true;
 };
 
 }  // namespace levin

@@ -23,6 +23,8 @@ struct Access {
   /// Expires with the module.
   static std::weak_ptr<const void> identity(const Module& module) { return module.identity_; }
 
+  static bool overrides_batch_end(const Module& module) { return module.overrides_batch_end_; }
+
   static std::vector<State>& earlier_parts(Metric& metric) { return metric.earlier_parts_; }
 };
 

@@ -74,7 +74,8 @@ void FitLoop::run_batch() {
   count_batch(result);
   if (result.updated) error.attempt([&] { schedules_->after_step(); });
   if (state_.is_last_batch) error.attempt([&] { schedules_->after_last_batch(); });
-  if (state_.is_log_step) error.attempt([&] { schedules_->update_rates(); });
+  if (state_.is_log_step || Access::overrides_batch_end(state_.module))
+    error.attempt([&] { schedules_->update_rates(); });
   hooks_.call_all(error, LEVIN_HOOK(on_train_batch_end), result.loss, batch_, input.batch_idx);
   error.rethrow();
   end_batch();
