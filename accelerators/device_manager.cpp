@@ -86,10 +86,10 @@ Metrics DeviceManager::memory_stats(torch::Device device) const {
   c10::DeviceAllocator* allocator = caching_allocator(device);
   if (allocator == nullptr) return {};
   const auto stats = allocator->getDeviceStats(device.index());
-  constexpr auto all_pools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
-  return {{"allocated_bytes", static_cast<double>(stats.allocated_bytes[all_pools].current)},
-          {"peak_allocated_bytes", static_cast<double>(stats.allocated_bytes[all_pools].peak)},
-          {"reserved_bytes", static_cast<double>(stats.reserved_bytes[all_pools].current)}};
+  constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+  return {{"allocated_bytes", static_cast<double>(stats.allocated_bytes[kAllPools].current)},
+          {"peak_allocated_bytes", static_cast<double>(stats.allocated_bytes[kAllPools].peak)},
+          {"reserved_bytes", static_cast<double>(stats.reserved_bytes[kAllPools].current)}};
 }
 
 }  // namespace levin

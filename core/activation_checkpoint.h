@@ -33,14 +33,14 @@ std::vector<torch::Tensor> activation_checkpoint(Function function,
 template <class Function, std::same_as<torch::Tensor>... Inputs>
 auto activation_checkpoint(Function function, const Inputs&... inputs) {
   using Tensors = std::vector<torch::Tensor>;
-  constexpr bool returns_one = std::same_as<std::invoke_result_t<Function&, const Inputs&...>, torch::Tensor>;
+  constexpr bool kReturnsOne = std::same_as<std::invoke_result_t<Function&, const Inputs&...>, torch::Tensor>;
   auto unpacking = [call = std::move(function)]([[maybe_unused]] const Tensors& all) mutable {
     return [&]<size_t... Index>(std::index_sequence<Index...>) {
       return Tensors{call(all[Index]...)};
     }(std::index_sequence_for<Inputs...>());
   };
   Tensors outputs = internal::call_checkpointed(std::move(unpacking), Tensors{inputs...});
-  if constexpr (returns_one) {
+  if constexpr (kReturnsOne) {
     return outputs[0];
   } else {
     return outputs;

@@ -135,11 +135,11 @@ std::vector<torch::Tensor> Context::all_gather(const torch::Tensor& tensor) cons
 }
 
 const std::vector<std::shared_ptr<torch::optim::Optimizer>>& Context::optimizers() const {
-  if (run_.update_rates && turn_ == nullptr) run_.update_rates();
+  if (run_.catch_up_schedules && turn_ == nullptr) run_.catch_up_schedules();
   return run_.optimizers;
 }
 const std::vector<OptimizerConfig>& Context::optimizer_configs() const {
-  if (run_.update_rates && turn_ == nullptr) run_.update_rates();
+  if (run_.catch_up_schedules && turn_ == nullptr) run_.catch_up_schedules();
   return run_.optimizer_configs;
 }
 void Context::parameters_changed() { changing("change parameters").parameters_changed(); }

@@ -8,8 +8,8 @@ namespace levin {
 enum class Stage { fit, validate, test, predict };
 
 constexpr std::string_view to_string(Stage stage) {
-  constexpr std::string_view names[] = {"fit", "validate", "test", "predict"};
-  return names[static_cast<int>(stage)];
+  constexpr std::string_view kNames[] = {"fit", "validate", "test", "predict"};
+  return kNames[static_cast<int>(stage)];
 }
 
 }  // namespace levin

@@ -58,15 +58,15 @@ class TorchDataset final : public Dataset {
 
   Batch get(int64_t index) const override {
     const Batch one = read(index);
-    return stacks ? one.map_tensors([](const torch::Tensor& rows) { return rows[0]; }) : one.at(0);
+    return kStacks ? one.map_tensors([](const torch::Tensor& rows) { return rows[0]; }) : one.at(0);
   }
 
   Batch get_batch(c10::IntArrayRef indices) const override {
-    return stacks ? read(indices) : Dataset::get_batch(indices);
+    return kStacks ? read(indices) : Dataset::get_batch(indices);
   }
 
  private:
-  static constexpr bool stacks = !internal::VectorOfExamples<typename Source::BatchType>;
+  static constexpr bool kStacks = !internal::VectorOfExamples<typename Source::BatchType>;
 
   std::unique_lock<std::mutex> lock() const {
     return mutex_ ? std::unique_lock(*mutex_) : std::unique_lock<std::mutex>();

@@ -9,14 +9,14 @@
 #include <levin/plugins/training_type/internal/dp/replica_set.h>
 #include <levin/plugins/training_type/training_type_plugin.h>
 #include <levin/trainer/device_env.h>
-#include <levin/trainer/internal/device_env_plan.h>
+#include <levin/trainer/internal/connector/device_env_plan.h>
 #include <levin/trainer/internal/first_error.h>
 #include <levin/trainer/internal/logging/logger_set.h>
+#include <levin/trainer/internal/logging/run_folders.h>
 #include <levin/trainer/internal/module_placement.h>
 #include <levin/trainer/internal/option_checks.h>
-#include <levin/trainer/internal/process_settings.h>
+#include <levin/trainer/internal/process/process_settings.h>
 #include <levin/trainer/internal/rank_zero.h>
-#include <levin/trainer/internal/run_folders.h>
 #include <levin/trainer/internal/step/updater.h>
 
 namespace levin {

@@ -14,25 +14,25 @@ namespace levin::internal {
 namespace {
 
 /// The C library recycles smaller blocks well, so those take no lock here.
-constexpr size_t smallest_cached = size_t{32} << 10;
+constexpr size_t kSmallestCached = size_t{32} << 10;
 /// Sizes are rounded up to one of eight classes for each doubling, so that similar shapes share blocks.
-constexpr size_t classes_per_doubling = 8;
+constexpr size_t kClassesPerDoubling = 8;
 /// A request may take a block from this many larger classes, which is at most half as large again.
-constexpr size_t larger_classes_tried = 4;
+constexpr size_t kLargerClassesTried = 4;
 
 constexpr size_t class_bytes(size_t size_class) {
-  const size_t step = (smallest_cached / classes_per_doubling) << (size_class / classes_per_doubling);
-  return step * (classes_per_doubling + size_class % classes_per_doubling);
+  const size_t step = (kSmallestCached / kClassesPerDoubling) << (size_class / kClassesPerDoubling);
+  return step * (kClassesPerDoubling + size_class % kClassesPerDoubling);
 }
 
-constexpr size_t class_count = 24 * classes_per_doubling;
-constexpr size_t largest_cached = class_bytes(class_count - 1);
+constexpr size_t kClassCount = 24 * kClassesPerDoubling;
+constexpr size_t kLargestCached = class_bytes(kClassCount - 1);
 
 size_t class_of(size_t bytes) {
   const size_t floor = std::bit_floor(bytes);
-  const size_t step = floor / classes_per_doubling;
-  const auto doublings = static_cast<size_t>(std::countr_zero(floor / smallest_cached));
-  return doublings * classes_per_doubling + (bytes - floor + step - 1) / step;
+  const size_t step = floor / kClassesPerDoubling;
+  const auto doublings = static_cast<size_t>(std::countr_zero(floor / kSmallestCached));
+  return doublings * kClassesPerDoubling + (bytes - floor + step - 1) / step;
 }
 
 /// Every block is one of LibTorch's default allocator, with no header, and sizes are kept in a table.
@@ -47,7 +47,7 @@ class HostCache final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    if (bytes >= smallest_cached && bytes <= largest_cached) {
+    if (bytes >= kSmallestCached && bytes <= kLargestCached) {
       if (void* data = take(class_of(bytes))) return {data, data, &release, c10::Device(c10::kCPU)};
     }
     return system_.allocate(bytes);
@@ -74,7 +74,8 @@ class HostCache final : public c10::Allocator {
     // The blocks that are still in use become ordinary ones.
     blocks_.clear();
     used_.clear();
-    stats_.used_bytes = peak_used_bytes_ = 0;
+    stats_.used_bytes = 0;
+    peak_used_bytes_ = 0;
     if (c10::GetCPUAllocator() == this) c10::SetCPUAllocator(&system_);
   }
 
@@ -98,7 +99,7 @@ class HostCache final : public c10::Allocator {
   void* take(size_t size_class) {
     const std::scoped_lock lock(mutex_);
     if (class_bytes(size_class) > current_limit()) return nullptr;
-    const size_t end = std::min(size_class + larger_classes_tried + 1, class_count);
+    const size_t end = std::min(size_class + kLargerClassesTried + 1, kClassCount);
     size_t found = size_class;
     while (found < end && idle_[found].empty()) ++found;
     if (found < end) {
@@ -170,7 +171,7 @@ class HostCache final : public c10::Allocator {
   std::unordered_map<void*, Blocks::iterator> blocks_;
   Blocks used_;
   /// For each class, the oldest first.
-  std::array<Blocks, class_count> idle_;
+  std::array<Blocks, kClassCount> idle_;
   HostCacheStats stats_;
   size_t peak_used_bytes_ = 0;
   uint64_t clock_ = 0;

@@ -19,12 +19,12 @@ Function* nvml_function(const char* name) {
 
 /// Groups of 8, 4, 4, 4 and 12 hexadecimal digits, each after a hyphen.
 std::string uuid_digits(const DeviceUuid& uuid) {
-  constexpr const char* digits = "0123456789abcdef";
+  constexpr const char* kDigits = "0123456789abcdef";
   std::string text;
   for (size_t i = 0; i < uuid.size(); ++i) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-    text += digits[uuid[i] / 16];
-    text += digits[uuid[i] % 16];
+    text += kDigits[uuid[i] / 16];
+    text += kDigits[uuid[i] % 16];
   }
   return text;
 }

@@ -80,7 +80,7 @@ struct RunState {
   std::function<void(const std::filesystem::path&)> remove_checkpoint = {};
   std::function<void()> parameters_changed = {};
   /// Set only while a fit's loop lives, and the last two only for manual optimisation.
-  std::function<void()> update_rates = {};
+  std::function<void()> catch_up_schedules = {};
   std::function<void(const torch::Tensor&, const BackwardOptions&)> manual_backward = {};
   std::function<void(torch::optim::Optimizer&, const std::function<torch::Tensor()>&)> manual_step = {};
 

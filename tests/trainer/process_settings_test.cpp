@@ -5,7 +5,7 @@
 #include <levin/data/tensor_dataset.h>
 #include <levin/plugins/environments/local_environment.h>
 #include <levin/trainer/accelerator_connector.h>
-#include <levin/trainer/internal/process_settings.h>
+#include <levin/trainer/internal/process/process_settings.h>
 #include <levin/trainer/trainer_options.h>
 
 #include "support/checks.h"

@@ -1,6 +1,6 @@
 // LibTorch's default generators belong to the whole process. Levin undoes its own draws, and no others.
 #include <levin/core/activation_checkpoint.h>
-#include <levin/trainer/internal/random_state.h>
+#include <levin/trainer/internal/process/random_state.h>
 #include <levin/trainer/trainer.h>
 #include <levin/trainer/tuner/batch_size_finder.h>
 

@@ -10,13 +10,13 @@
 #include <levin/optim/optimizer_state.h>
 #include <levin/plugins/io/checkpoint_io.h>
 #include <levin/trainer/internal/checkpoints/checkpoint_lookup.h>
+#include <levin/trainer/internal/logging/run_folders.h>
 #include <levin/trainer/internal/module_checks.h>
 #include <levin/trainer/internal/module_placement.h>
 #include <levin/trainer/internal/options/config_text.h>
-#include <levin/trainer/internal/process_settings.h>
+#include <levin/trainer/internal/process/process_settings.h>
 #include <levin/trainer/internal/rank_zero.h>
 #include <levin/trainer/internal/run.h>
-#include <levin/trainer/internal/run_folders.h>
 
 #include <algorithm>
 
@@ -67,18 +67,18 @@ Run::Run(TrainerParts& trainer, Module& module, DataModule* given_data, Stage st
       run_options(std::move(given)),
       plan(trainer.plan),
       loggers(trainer.loggers),
-      training(stage == Stage::fit ? trainer.state_for_fit(module) : *trainer.state),
+      trainer_state(stage == Stage::fit ? trainer.state_for_fit(module) : *trainer.state),
       data(given_data),
       updater(*plan.precision, *plan.training_type),
       state{.module = module,
             .collectives = plan.training_type->collectives(),
             .logger = loggers,
-            .progress = training.progress,
+            .progress = trainer_state.progress,
             .updater = updater,
             .callbacks = run_options.callbacks ? trainer.callbacks.for_call(*run_options.callbacks)
                                                : trainer.callbacks.for_module(module),
             .has_logger = !loggers.empty(),
-            .log_dir = training.log_dir.path,
+            .log_dir = trainer_state.log_dir.path,
             .stage = stage,
             .fast_dev_run = options.fast_dev_run > 0,
             .replicates_module = plan.training_type->traits().replicates_module,
@@ -93,15 +93,15 @@ Run::Run(TrainerParts& trainer, Module& module, DataModule* given_data, Stage st
                 options.gradient_clip_algorithm == "value" ? ClipAlgorithm::value : ClipAlgorithm::norm,
             .clips_global_norm = options.gradient_clip_algorithm == "global_norm",
             .gradient_clip_val = options.gradient_clip_val.value_or(0)},
-      context(Access::make_context(state, training.log_book, plan.training_type->root_device())),
+      context(Access::make_context(state, trainer_state.log_book, plan.training_type->root_device())),
       hooks{state.callbacks, module, *context, profiler_.get()},
       runner(hooks, *plan.training_type, *plan.precision),
-      saver(hooks, state, training, plan) {
-  if (training.is_fitting(module) && training.optimizers) {
-    state.optimizer_configs = *training.optimizers;
+      saver(hooks, state, trainer_state, plan) {
+  if (trainer_state.is_fitting(module) && trainer_state.optimizers) {
+    state.optimizer_configs = *trainer_state.optimizers;
     state.optimizers = distinct_optimizers(state.optimizer_configs);
   }
-  training.log_book.place = {};
+  trainer_state.log_book.place = {};
   serve_context();
   Access::context_of(module) = context.get();
 }
@@ -111,17 +111,17 @@ Run::~Run() { Access::context_of(state.module) = nullptr; }
 void Run::serve_context() {
   state.device_stats = [this] { return plan.placement.accelerator->device_stats(context->device()); };
   state.to_device = [this](const Batch& batch) { return runner.to_device(batch); };
-  state.callback_metrics = [this] { return training.log_book.latest(); };
-  state.progress_bar_metrics = [this] { return training.log_book.for_progress_bar(); };
+  state.callback_metrics = [this] { return trainer_state.log_book.latest(); };
+  state.progress_bar_metrics = [this] { return trainer_state.log_book.for_progress_bar(); };
   state.is_metric_current = [this](std::string_view name) {
-    return training.log_book.weights_step_of(name) >= state.progress.global_step;
+    return trainer_state.log_book.weights_step_of(name) >= state.progress.global_step;
   };
   state.save_checkpoints = [this](const std::vector<std::filesystem::path>& paths, bool weights_only) {
     if (failing_ && state.collectives.world_size() > 1)
       misconfigured(
           "on_exception cannot save a checkpoint of several ranks, since the others may be anywhere.");
     saver.save(paths, weights_only);
-    if (!weights_only) training.saved_batches = state.progress.total_batches;
+    if (!weights_only) trainer_state.saved_batches = state.progress.total_batches;
   };
   state.remove_checkpoint = [this](const std::filesystem::path& path) { saver.remove(path); };
   state.parameters_changed = [this] {
@@ -147,7 +147,7 @@ void Run::execute(const std::function<void()>& loop) {
     loop();
     finish();
   });
-  training.log_book.place = {};
+  trainer_state.log_book.place = {};
   if (error.get()) fail(error);
   error.attempt([&] { release(); });
   if (error.get()) std::rethrow_exception(explained(error.get()));
@@ -176,7 +176,7 @@ void Run::begin() {
     collectives.barrier();
   }
   if (state.progress.total_batches == 0) {
-    training.data_seed =
+    trainer_state.data_seed =
         static_cast<uint64_t>(collectives.broadcast_state(static_cast<int64_t>(current_seed())).as_int());
   }
   open_checkpoint_and_log_dir();
@@ -199,9 +199,10 @@ void Run::open_checkpoint_and_log_dir() {
   // A checkpoint's step would already be past fast_dev_run's limit.
   if (fitting && state.fast_dev_run) requested.clear();
 
-  FoundCheckpoint found = CheckpointLookup{options, state, training, *plan.checkpoint_io}.find(requested);
+  FoundCheckpoint found =
+      CheckpointLookup{options, state, trainer_state, *plan.checkpoint_io}.find(requested);
   state.ckpt_path = found.file;
-  if (!found.file.empty()) checkpoint_.emplace(found.file, hooks, state, training, plan);
+  if (!found.file.empty()) checkpoint_.emplace(found.file, hooks, state, trainer_state, plan);
   if (checkpoint_ && requested == "last" && found.log_dir.empty()) {
     // The file is in a `dirpath` of the user's, and itself says which run it belongs to.
     const auto find = [&] {
@@ -216,7 +217,7 @@ void Run::open_checkpoint_and_log_dir() {
 
 // The folder that the Trainer has, the `found` one of "last" or "best", or a new one.
 void Run::choose_log_dir(const std::filesystem::path& found) {
-  LogDir& log_dir = training.log_dir;
+  LogDir& log_dir = trainer_state.log_dir;
   if (state.stage == Stage::fit) {
     if (!found.empty()) log_dir_before_resume_ = log_dir;
     // A fit that does not resume must not write over the run that an evaluation looked into.
@@ -254,10 +255,10 @@ std::filesystem::path Run::lock_folders(std::filesystem::path log_dir) {
 
 void Run::start_logs(std::optional<int64_t> resume_step) {
   on_rank_zero(state.collectives, [&] {
-    const std::filesystem::path config = training.log_dir.path / "config.yaml";
+    const std::filesystem::path config = trainer_state.log_dir.path / "config.yaml";
     if (writes_files() && (resume_step || !std::filesystem::exists(config)))
       replace_log_file(config, config_text(options));
-    loggers.start({.log_dir = training.log_dir.path, .resume_step = resume_step});
+    loggers.start({.log_dir = trainer_state.log_dir.path, .resume_step = resume_step});
     return State();
   });
 }
@@ -292,8 +293,8 @@ void Run::set_up() {
 
 void Run::configure_optimizers() {
   if (checkpoint_) checkpoint_->check_resumable();
-  if (!training.optimizers || checkpoint_) {
-    training.optimizers.reset();
+  if (!trainer_state.optimizers || checkpoint_) {
+    trainer_state.optimizers.reset();
     state.optimizer_configs =
         hooks.call_module("configure_optimizers", [&] { return state.module.configure_optimizers(); })
             .configs();
@@ -309,12 +310,12 @@ void Run::configure_optimizers() {
       checkpoint_->restore_training(*data, *generators);
     } catch (...) {
       // Half of a checkpoint is nothing to continue from.
-      training.module = std::weak_ptr<const void>();
+      trainer_state.module = std::weak_ptr<const void>();
       throw;
     }
   }
   for (const auto& optimizer : state.optimizers) optim::move_state(*optimizer);
-  training.optimizers = state.optimizer_configs;
+  trainer_state.optimizers = state.optimizer_configs;
   trainer_.first_ckpt_path.clear();
   log_dir_before_resume_.reset();
 }
@@ -354,7 +355,7 @@ void Run::fail(FirstError& error) {
   error.attempt([&] { loggers.finalize("failed"); });
   error.attempt([&] { plan.training_type->on_exception(failure); });
   // A fit that goes on without the checkpoint must not write over that checkpoint's run.
-  if (log_dir_before_resume_) training.log_dir = *log_dir_before_resume_;
+  if (log_dir_before_resume_) trainer_state.log_dir = *log_dir_before_resume_;
 }
 
 std::exception_ptr Run::explained(const std::exception_ptr& error) const {

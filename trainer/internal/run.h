@@ -4,8 +4,8 @@
 #include <levin/data/data_module.h>
 #include <levin/trainer/internal/checkpoints/checkpoint_saver.h>
 #include <levin/trainer/internal/checkpoints/loaded_checkpoint.h>
-#include <levin/trainer/internal/random_state.h>
-#include <levin/trainer/internal/run_folders.h>
+#include <levin/trainer/internal/logging/run_folders.h>
+#include <levin/trainer/internal/process/random_state.h>
 #include <levin/trainer/internal/step/module_runner.h>
 #include <levin/trainer/internal/step/updater.h>
 #include <levin/trainer/internal/trainer_parts.h>
@@ -50,7 +50,7 @@ class Run {
   const RunOptions run_options;
   const Plan& plan;
   LoggerSet& loggers;
-  TrainerState& training;
+  TrainerState& trainer_state;
   DataModule* const data;
   Updater updater;
   RunState state;

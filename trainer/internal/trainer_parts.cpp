@@ -16,12 +16,17 @@ TrainerOptions expand_shorthand(TrainerOptions options) {
     options.limit_val_batches = options.overfit_batches;
   }
   if (const int64_t batches = options.fast_dev_run; batches > 0) {
-    options.limit_train_batches = options.limit_val_batches = batches;
-    options.limit_test_batches = options.limit_predict_batches = batches;
-    options.max_epochs = options.check_val_every_n_epoch = 1;
+    options.limit_train_batches = batches;
+    options.limit_val_batches = batches;
+    options.limit_test_batches = batches;
+    options.limit_predict_batches = batches;
+    options.max_epochs = 1;
+    options.check_val_every_n_epoch = 1;
     options.max_steps = batches;
     options.max_time.reset();
-    options.min_epochs = options.min_steps = options.num_sanity_val_steps = 0;
+    options.min_epochs = 0;
+    options.min_steps = 0;
+    options.num_sanity_val_steps = 0;
     options.val_check_interval = 1.0;
     options.val_check_steps.reset();
     options.val_check_time.reset();

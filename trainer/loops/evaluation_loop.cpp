@@ -76,8 +76,8 @@ const EvaluationLoop::Flavour& EvaluationLoop::Flavour::of(Stage stage) {
 EvaluationLoop::EvaluationLoop(Run& run)
     : run_(run),
       options_(run.options),
-      training_(run.training),
-      book_(training_.log_book),
+      trainer_state_(run.trainer_state),
+      book_(trainer_state_.log_book),
       state_(run.state),
       hooks_(run.hooks),
       training_type_(*run.plan.training_type),
@@ -190,7 +190,7 @@ std::vector<Batch> EvaluationLoop::run_loader(size_t index, const std::function<
   // Always epoch 0, so that every validation sees the same samples.
   const auto stream =
       open_pass(loaders_[index], {.keep_order = predicting || !is_zero(options_.overfit_batches),
-                                  .seed = mix_seed({training_.data_seed, index}),
+                                  .seed = mix_seed({trainer_state_.data_seed, index}),
                                   .shard = run_.shard(Shard::By::batches)});
   const int64_t length = state_.num_evaluation_batches[index].value_or(std::numeric_limits<int64_t>::max());
   std::vector<Batch> predictions;
@@ -229,7 +229,7 @@ Batch EvaluationLoop::run_batch(const Batch& batch, int64_t batch_idx) {
   }
   hooks_.call(*flavour_.batch_end, batch, batch_idx);
   if (state_.phase == Phase::sanity_checking) return output;
-  StepRow row = book_.take_evaluation_step((training_.progress.*flavour_.batch_counter)++);
+  StepRow row = book_.take_evaluation_step((trainer_state_.progress.*flavour_.batch_counter)++);
   if (!row.values.empty()) rows_.push_back(std::move(row));
   if (std::ssize(rows_) >= options_.log_every_n_steps) flush_rows();
   return output;

@@ -44,7 +44,7 @@ class EvaluationLoop {
 
   Run& run_;
   const TrainerOptions& options_;
-  TrainerState& training_;
+  TrainerState& trainer_state_;
   LogBook& book_;
   RunState& state_;
   const Hooks& hooks_;

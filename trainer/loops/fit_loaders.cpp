@@ -14,7 +14,7 @@ State with_own_tensors(const State& state) {
 
 void FitLoaders::load() {
   origin_ = State::dict(
-      {{"epoch", training_.progress.epoch}, {"data_module", data_.state_dict()}, {"random", State()}});
+      {{"epoch", trainer_state_.progress.epoch}, {"data_module", data_.state_dict()}, {"random", State()}});
   // Without reloads the tensors stay shared, so that a replay buffer is neither held nor saved twice.
   if (reload_every_ > 0) {
     origin_ = with_own_tensors(origin_);
@@ -30,13 +30,13 @@ void FitLoaders::load_first(bool will_resume) {
 
 void FitLoaders::resume() {
   const State first_state = std::exchange(before_checkpoint_, {});
-  const RankPosition& position = training_.position;
+  const RankPosition& position = trainer_state_.position;
   const State& saved = position.loader_origin;
-  const int64_t epoch = training_.progress.epoch;
+  const int64_t epoch = trainer_state_.progress.epoch;
   if (saved.is_none()) {
     if (reload_every_ == 0 || origin_["epoch"] == epoch) return;
     if (!position.data_module.is_none() &&
-        (training_.progress.epoch_batches > 0 || epoch % reload_every_ != 0)) {
+        (trainer_state_.progress.epoch_batches > 0 || epoch % reload_every_ != 0)) {
       rank_zero_warn(
           "The checkpoint does not say how its loaders were made. If train_dataloader changes the "
           "DataModule's state, "
@@ -54,14 +54,14 @@ void FitLoaders::resume() {
   if (!saved["data_module"].is_none()) data_.load_state_dict(saved["data_module"]);
   if (!saved["random"].is_none()) generators_.load_state_dict(saved["random"]);
   {
-    const ScopedValue back_then(training_.progress.epoch, loaded_epoch);
+    const ScopedValue back_then(trainer_state_.progress.epoch, loaded_epoch);
     load();
   }
   if (!position.data_module.is_none()) data_.load_state_dict(position.data_module);
 }
 
 bool FitLoaders::is_due(int64_t loaded_epoch) const {
-  return reload_every_ > 0 && training_.progress.epoch / reload_every_ != loaded_epoch / reload_every_;
+  return reload_every_ > 0 && trainer_state_.progress.epoch / reload_every_ != loaded_epoch / reload_every_;
 }
 
 void FitLoaders::reload_if_due() {
@@ -69,8 +69,8 @@ void FitLoaders::reload_if_due() {
 }
 
 void FitLoaders::save_position() {
-  training_.position.data_module = data_.state_dict();
-  training_.position.loader_origin = origin_;
+  trainer_state_.position.data_module = data_.state_dict();
+  trainer_state_.position.loader_origin = origin_;
 }
 
 }  // namespace levin::internal

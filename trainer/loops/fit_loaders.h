@@ -1,7 +1,7 @@
 #pragma once
 
 #include <levin/data/data_module.h>
-#include <levin/trainer/internal/random_state.h>
+#include <levin/trainer/internal/process/random_state.h>
 #include <levin/trainer/internal/trainer_state.h>
 
 #include <functional>
@@ -13,11 +13,11 @@ namespace levin::internal {
 class FitLoaders {
  public:
   /// `ask` gets the loaders, and hands them to the loops.
-  FitLoaders(DataModule& data, Generators& generators, TrainerState& training, int64_t reload_every_n_epochs,
-             std::function<void()> ask)
+  FitLoaders(DataModule& data, Generators& generators, TrainerState& trainer_state,
+             int64_t reload_every_n_epochs, std::function<void()> ask)
       : data_(data),
         generators_(generators),
-        training_(training),
+        trainer_state_(trainer_state),
         reload_every_(reload_every_n_epochs),
         ask_(std::move(ask)) {}
 
@@ -34,7 +34,7 @@ class FitLoaders {
 
   DataModule& data_;
   Generators& generators_;
-  TrainerState& training_;
+  TrainerState& trainer_state_;
   int64_t reload_every_;
   std::function<void()> ask_;
   /// See `RankPosition::loader_origin`.

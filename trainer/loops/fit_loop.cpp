@@ -50,7 +50,7 @@ void FitLoop::run_epoch() {
     decide_stop();
     if (!stop_ && feed_.has_next()) offer_checkpoint();
   }
-  schedules_->update_rates();
+  schedules_->catch_up();
   state_.is_last_batch = !progress_.validation_due && !feed_.has_next();
   feed_.close();
   state_.in_training_batches = false;
@@ -75,7 +75,7 @@ void FitLoop::run_batch() {
   if (result.updated) error.attempt([&] { schedules_->after_step(); });
   if (state_.is_last_batch) error.attempt([&] { schedules_->after_last_batch(); });
   if (state_.is_log_step || Access::overrides_batch_end(state_.module))
-    error.attempt([&] { schedules_->update_rates(); });
+    error.attempt([&] { schedules_->catch_up(); });
   hooks_.call_all(error, LEVIN_HOOK(on_train_batch_end), result.loss, batch_, input.batch_idx);
   error.rethrow();
   end_batch();
@@ -92,7 +92,7 @@ StepInput FitLoop::take_batch() {
   state_.is_log_step = closes_window && next_step % options_.log_every_n_steps == 0;
   book_.place = {.level = LogLevel::batch, .weights_step = next_step, .batch = &batch_};
   // A rate that gets logged must be current however it is read, and replicas cannot bring it up to date.
-  if (state_.is_log_step || state_.replicates_module) schedules_->update_rates();
+  if (state_.is_log_step || state_.replicates_module) schedules_->catch_up();
   return {.batch = next ? &batch_ : nullptr, .batch_idx = batch_idx, .closes_window = closes_window};
 }
 
@@ -103,10 +103,10 @@ void FitLoop::count_batch(const StepResult& result) {
   }
   ++progress_.epoch_batches;
   ++progress_.total_batches;
-  if (result.stepped) ++progress_.global_step;
-  state_.optimizer_stepped = result.stepped;
-  point_.stepped |= result.stepped;
-  state_.is_log_step &= result.stepped;
+  if (result.counts_as_step) ++progress_.global_step;
+  state_.optimizer_stepped = result.counts_as_step;
+  point_.stepped |= result.counts_as_step;
+  state_.is_log_step &= result.counts_as_step;
   progress_.validation_due = validation_schedule_.follows_batch(agreed_.validate);
 }
 
@@ -124,7 +124,7 @@ void FitLoop::end_batch() {
 // A signal leaves the validation due, for the run that resumes.
 void FitLoop::validate() {
   if (agreed_.signal != 0) return;
-  schedules_->update_rates();
+  schedules_->catch_up();
   // Lets a data set be changed by the hooks that end an epoch.
   if (!feed_.has_next()) feed_.close();
   const bool finished = validation_.run_in_fit([&] { return signal(); });
@@ -144,7 +144,7 @@ void FitLoop::offer_checkpoint() {
 // Returns false if the data has ended for good.
 bool FitLoop::begin_epoch() {
   // In an epoch that goes on after a resume, the hook gets the random numbers that it drew before.
-  RankPosition& position = training_.position;
+  RankPosition& position = trainer_state_.position;
   const bool goes_on = progress_.epoch_batches > 0;
   restore_random(goes_on && !position.epoch_random.is_none() ? position.epoch_random : position.random);
   loaders_.reload_if_due();
@@ -159,7 +159,7 @@ bool FitLoop::begin_epoch() {
   feed_.measure();
   validation_schedule_.check();
   feed_.open();
-  training_.resuming = false;
+  trainer_state_.resuming = false;
   state_.in_training_batches = goes_on || feed_.has_next();
   if (state_.in_training_batches) return true;
 
@@ -257,18 +257,18 @@ void FitLoop::decide_stop() {
 FitLoop::FitLoop(Run& run)
     : run_(run),
       options_(run.options),
-      training_(run.training),
-      progress_(training_.progress),
-      book_(training_.log_book),
+      trainer_state_(run.trainer_state),
+      progress_(trainer_state_.progress),
+      book_(trainer_state_.log_book),
       state_(run.state),
       hooks_(run.hooks),
       training_type_(*run.plan.training_type),
       generators_(*run.generators),
       limits_(options_, run.run_options, state_),
-      feed_(options_, hooks_, state_, training_, training_type_, run.shard(Shard::By::samples)),
+      feed_(options_, hooks_, state_, trainer_state_, training_type_, run.shard(Shard::By::samples)),
       validation_(run),
       validation_schedule_(options_, state_),
-      loaders_(*run.data, generators_, training_, options_.reload_dataloaders_every_n_epochs, [this] {
+      loaders_(*run.data, generators_, trainer_state_, options_.reload_dataloaders_every_n_epochs, [this] {
         feed_.set_loader(run_.data->train_dataloader());
         validation_.load();
         state_.enable_validation = validation_.has_loaders();
@@ -276,7 +276,7 @@ FitLoop::FitLoop(Run& run)
 
 FitLoop::~FitLoop() {
   run_.saver.before_save = nullptr;
-  state_.update_rates = nullptr;
+  state_.catch_up_schedules = nullptr;
   *state_.should_stop = false;
   book_.take_back_metric_parts();
   if (stop_) return;
@@ -284,7 +284,7 @@ FitLoop::~FitLoop() {
   // past the batch that failed. A checkpoint saved now finds its place in the data by replay.
   progress_.window_batches = 0;
   FirstError().attempt([this] { save_position(); });
-  training_.position.stream = {};
+  trainer_state_.position.stream = {};
 }
 
 void FitLoop::prepare() {
@@ -292,22 +292,22 @@ void FitLoop::prepare() {
   loaders_.load_first(/*will_resume=*/!state_.ckpt_path.empty());
   feed_.measure();
   run_.set_up();
-  if (training_.resuming) loaders_.resume();
-  schedules_.emplace(hooks_, state_, training_, *run_.plan.precision);
+  if (trainer_state_.resuming) loaders_.resume();
+  schedules_.emplace(hooks_, state_, trainer_state_, *run_.plan.precision);
   step_ = make_step();
 
   // Rank zero draws what one process would. The others need streams of their own, or all ranks would
   // drop out the same units.
   if (const int rank = state_.collectives.global_rank(); rank > 0) {
-    if (training_.position.random.is_none()) {
-      generators_.seed(mix_seed(
-          {training_.data_seed, static_cast<uint64_t>(rank), static_cast<uint64_t>(progress_.global_step)}));
+    if (trainer_state_.position.random.is_none()) {
+      generators_.seed(mix_seed({trainer_state_.data_seed, static_cast<uint64_t>(rank),
+                                 static_cast<uint64_t>(progress_.global_step)}));
     } else {
-      generators_.load_state_dict(training_.position.random);
+      generators_.load_state_dict(trainer_state_.position.random);
     }
   }
   run_.saver.before_save = [this] { save_position(); };
-  state_.update_rates = [this] { schedules_->update_rates(); };
+  state_.catch_up_schedules = [this] { schedules_->catch_up(); };
   if (options_.handle_signals) signals_.emplace();
 }
 
@@ -331,15 +331,15 @@ std::unique_ptr<TrainingStep> FitLoop::make_step() {
 }
 
 void FitLoop::restore_random(const State& saved) {
-  if (training_.resuming && !saved.is_none()) generators_.load_state_dict(saved);
+  if (trainer_state_.resuming && !saved.is_none()) generators_.load_state_dict(saved);
 }
 
 // Brings up to date what a checkpoint needs of the schedules, the generators and the data.
 void FitLoop::save_position() {
-  if (training_.resuming) return;
-  if (schedules_) schedules_->update_rates();
+  if (trainer_state_.resuming) return;
+  if (schedules_) schedules_->catch_up();
   // Inside a validation the generators are forked, and training will go on from before it.
-  training_.position.random = validation_.random_state_before().value_or(generators_.state_dict());
+  trainer_state_.position.random = validation_.random_state_before().value_or(generators_.state_dict());
   loaders_.save_position();
   feed_.save_position();
 }
@@ -368,7 +368,7 @@ void FitLoop::conclude() {
   }
   if (agreed_.signal == SIGUSR1 && !limits_.reached() && collectives.is_global_zero()) {
     // Without a checkpoint, each new run would start over and be requeued in its turn.
-    if (training_.saved_batches == progress_.total_batches) {
+    if (trainer_state_.saved_batches == progress_.total_batches) {
       run_.plan.placement.cluster_environment->requeue();
     } else {
       rank_zero_warn(

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <levin/trainer/internal/process/signals.h>
 #include <levin/trainer/internal/run.h>
-#include <levin/trainer/internal/signals.h>
 #include <levin/trainer/internal/step/schedules.h>
 #include <levin/trainer/internal/step/training_step.h>
 #include <levin/trainer/loops/evaluation_loop.h>
@@ -61,7 +61,7 @@ class FitLoop {
 
   Run& run_;
   const TrainerOptions& options_;
-  TrainerState& training_;
+  TrainerState& trainer_state_;
   Progress& progress_;
   LogBook& book_;
   RunState& state_;

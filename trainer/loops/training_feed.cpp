@@ -9,11 +9,11 @@ namespace levin::internal {
 
 // A rank without a batch cannot stand in for batch statistics, or for a module's own backward calls.
 TrainingFeed::TrainingFeed(const TrainerOptions& options, const Hooks& hooks, RunState& state,
-                           TrainerState& training, TrainingTypePlugin& training_type, Shard shard)
+                           TrainerState& trainer_state, TrainingTypePlugin& training_type, Shard shard)
     : options_(options),
       hooks_(hooks),
       state_(state),
-      training_(training),
+      trainer_state_(trainer_state),
       training_type_(training_type),
       shard_(shard),
       stops_at_shortest_(options.uneven_inputs == "shortest" || options.sync_batchnorm ||
@@ -28,30 +28,31 @@ void TrainingFeed::measure() {
 }
 
 void TrainingFeed::open() {
-  const Progress& progress = training_.progress;
+  const Progress& progress = trainer_state_.progress;
   const bool keep_order = !is_zero(options_.overfit_batches);
   State loading = describe_loading(*loader_, keep_order);
   loading.set("use_distributed_sampler",
               options_.use_distributed_sampler || state_.collectives.world_size() == 1);
-  if (training_.resuming && progress.epoch_batches > 0) follow_changed_loading(loading);
-  training_.position.loading = loading;
+  if (trainer_state_.resuming && progress.epoch_batches > 0) follow_changed_loading(loading);
+  trainer_state_.position.loading = loading;
 
   taken_ = progress.epoch_batches;
   known_ = taken_;
   end_known_ = false;
   stream_ = open_pass(
-      *loader_, {.epoch = progress.epoch,
-                 .first_batch = taken_,
-                 .keep_order = keep_order,
-                 .replay = training_.resuming,
-                 .seed = training_.data_seed,
-                 .shard = shard_,
-                 .source_state = training_.resuming && taken_ > 0 ? training_.position.stream : State()});
+      *loader_,
+      {.epoch = progress.epoch,
+       .first_batch = taken_,
+       .keep_order = keep_order,
+       .replay = trainer_state_.resuming,
+       .seed = trainer_state_.data_seed,
+       .shard = shard_,
+       .source_state = trainer_state_.resuming && taken_ > 0 ? trainer_state_.position.stream : State()});
 }
 
 // The place in an epoch is a count of batches, which means something else once the batches have changed.
 void TrainingFeed::follow_changed_loading(const State& now) {
-  const State& before = training_.position.loading;
+  const State& before = trainer_state_.position.loading;
   if (before.is_none()) return;
   std::vector<std::string> changes;
   for (const State& key : now.keys()) {
@@ -61,7 +62,7 @@ void TrainingFeed::follow_changed_loading(const State& now) {
           str(key.as_string(), " was ", was != nullptr ? *was : State(), " and is now ", now[key]));
   }
   // Ranks' data may differ, and their counts of batches must not.
-  int64_t& batches = training_.progress.epoch_batches;
+  int64_t& batches = trainer_state_.progress.epoch_batches;
   const bool resized = before.contains("batch_size") && now.contains("batch_size") &&
                        before["batch_size"] != now["batch_size"];
   int64_t samples = 0;
@@ -69,12 +70,12 @@ void TrainingFeed::follow_changed_loading(const State& now) {
     throw CheckpointError("The checkpoint's place in the epoch is impossible.");
   const int64_t size = resized ? now["batch_size"].as_int() : 1;
   // A stream's own state says where it goes on, and counts only inside an epoch.
-  const int64_t least = training_.position.stream.is_none() ? 0 : 1;
+  const int64_t least = trainer_state_.position.stream.is_none() ? 0 : 1;
   const int64_t own = resized ? std::max(least, samples / size) : batches;
   batches = training_type_.all_reduce_status({.fewest_batches = own}).fewest_batches;
   if (changes.empty()) return;
 
-  const int64_t repeated = training_.position.stream.is_none() ? samples % size : 0;
+  const int64_t repeated = trainer_state_.position.stream.is_none() ? samples % size : 0;
   const std::string effect =
       !resized || changes.size() > 1
           ? "In the rest of this epoch, some samples may be seen again and others not at all"
@@ -85,7 +86,7 @@ void TrainingFeed::follow_changed_loading(const State& now) {
 }
 
 void TrainingFeed::save_position() {
-  if (stream_) training_.position.stream = stream_->state_dict();
+  if (stream_) trainer_state_.position.stream = stream_->state_dict();
 }
 
 void TrainingFeed::close() {

@@ -18,8 +18,8 @@ namespace levin::internal {
 /// which batch is the last before they begin it, and agreeing costs no exchange of its own.
 class TrainingFeed {
  public:
-  TrainingFeed(const TrainerOptions& options, const Hooks& hooks, RunState& state, TrainerState& training,
-               TrainingTypePlugin& training_type, Shard shard);
+  TrainingFeed(const TrainerOptions& options, const Hooks& hooks, RunState& state,
+               TrainerState& trainer_state, TrainingTypePlugin& training_type, Shard shard);
 
   void set_loader(DataLoader loader) { loader_ = std::move(loader); }
   /// Updates `num_training_batches`. Every rank must call it.
@@ -49,7 +49,7 @@ class TrainingFeed {
   const TrainerOptions& options_;
   const Hooks& hooks_;
   RunState& state_;
-  TrainerState& training_;
+  TrainerState& trainer_state_;
   TrainingTypePlugin& training_type_;
   Shard shard_;
   bool stops_at_shortest_;

@@ -1,4 +1,4 @@
-#include <levin/trainer/internal/signals.h>
+#include <levin/trainer/internal/process/signals.h>
 
 #include "resumable_job.h"
 

@@ -9,7 +9,7 @@
 #include <levin/plugins/training_type/ddp.h>
 #include <levin/plugins/training_type/single_device.h>
 #include <levin/trainer/accelerator_connector.h>
-#include <levin/trainer/internal/process_settings.h>
+#include <levin/trainer/internal/process/process_settings.h>
 #include <levin/trainer/registries.h>
 
 #include "fake_machine.h"

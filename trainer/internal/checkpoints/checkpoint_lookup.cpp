@@ -4,8 +4,8 @@
 #include <levin/plugins/io/checkpoint_io.h>
 #include <levin/trainer/internal/callback_set.h>
 #include <levin/trainer/internal/checkpoints/checkpoint_lookup.h>
+#include <levin/trainer/internal/logging/run_folders.h>
 #include <levin/trainer/internal/rank_zero.h>
-#include <levin/trainer/internal/run_folders.h>
 
 namespace levin::internal {
 namespace {
@@ -34,8 +34,9 @@ FoundCheckpoint find_last(const CheckpointLookup& lookup) {
   }
   // Once this Trainer has fitted, another run's weights are never what is meant.
   std::vector<std::filesystem::path> folders;
-  if (!lookup.training.optimizers) folders = run_folders(lookup.options.default_root_dir);
-  if (!lookup.training.log_dir.path.empty()) folders.insert(folders.begin(), lookup.training.log_dir.path);
+  if (!lookup.trainer_state.optimizers) folders = run_folders(lookup.options.default_root_dir);
+  if (!lookup.trainer_state.log_dir.path.empty())
+    folders.insert(folders.begin(), lookup.trainer_state.log_dir.path);
   for (const auto& folder : folders) {
     if (const auto file = latest_checkpoint_in(folder / "checkpoints", keeps_last)) return {*file, folder};
   }
@@ -57,7 +58,7 @@ std::optional<std::filesystem::path> best_file_of(const State& saver, const std:
 // The best file of a run that another process made is named in that run's last checkpoint.
 FoundCheckpoint find_best(const CheckpointLookup& lookup, const ModelCheckpoint* saver) {
   if (saver != nullptr && !saver->best_model_path().empty())
-    return {saver->best_model_path(), lookup.training.log_dir.path};
+    return {saver->best_model_path(), lookup.trainer_state.log_dir.path};
   const FoundCheckpoint last = find_last(lookup);
   if (last.file.empty()) return {};
   const State checkpoint = lookup.files.load_checkpoint(last.file);

@@ -19,7 +19,7 @@ struct FoundCheckpoint {
 struct CheckpointLookup {
   const TrainerOptions& options;
   const RunState& state;
-  const TrainerState& training;
+  const TrainerState& trainer_state;
   CheckpointIO& files;
 
   /// Rank zero looks. Every rank must call it, and gets the same.

@@ -5,8 +5,8 @@
 #include <levin/plugins/io/internal/checkpoint_format.h>
 #include <levin/plugins/precision/precision_plugin.h>
 #include <levin/trainer/internal/checkpoints/checkpoint_saver.h>
+#include <levin/trainer/internal/logging/run_folders.h>
 #include <levin/trainer/internal/rank_zero.h>
-#include <levin/trainer/internal/run_folders.h>
 
 #include <map>
 #include <unordered_map>
@@ -69,7 +69,7 @@ void CheckpointSaver::with_files(const std::function<void(CheckpointIO&)>& work)
 
 State CheckpointSaver::gather(bool weights_only) {
   const Module& module = state_.module;
-  const bool fitted = training_.is_fitting(module) && training_.optimizers;
+  const bool fitted = trainer_state_.is_fitting(module) && trainer_state_.optimizers;
   State checkpoint = State::dict({{"epoch", fitted ? state_.current_epoch() : 0},
                                   {"global_step", fitted ? state_.progress.global_step : 0},
                                   {kLightningVersionKey, kLightningVersion},
@@ -106,8 +106,8 @@ void CheckpointSaver::add_training_state(State& checkpoint, State& own) {
 
   const Progress& progress = state_.progress;
   own.set("progress", progress_state(progress));
-  own.set("watched_steps", training_.watched_steps);
-  own.set("data_seed", static_cast<int64_t>(training_.data_seed));
+  own.set("watched_steps", trainer_state_.watched_steps);
+  own.set("data_seed", static_cast<int64_t>(trainer_state_.data_seed));
   own.set("device", c10::DeviceTypeName(plan_.training_type->root_device().type(), true));
   own.set("precision", precision.name());
   State scaler = precision.state_dict();
@@ -117,16 +117,16 @@ void CheckpointSaver::add_training_state(State& checkpoint, State& own) {
     scaler.erase("master_weights");
     checkpoint.set("MixedPrecision", std::move(scaler));
   }
-  own.set("run_id", run_id_of(training_.log_dir.path));
+  own.set("run_id", run_id_of(trainer_state_.log_dir.path));
   if (progress.epoch_batches > 0 && (progress.validation_due || state_.is_last_batch)) {
-    own.set("epoch_results", training_.log_book.epoch_results(state_.collectives));
+    own.set("epoch_results", trainer_state_.log_book.epoch_results(state_.collectives));
   }
   own.set("ranks", State::list(state_.collectives.all_gather_state(rank_state())));
 }
 
 State CheckpointSaver::rank_state() {
   const Progress& progress = state_.progress;
-  const RankPosition& position = training_.position;
+  const RankPosition& position = trainer_state_.position;
   return State::dict(
       {{"random", position.random},
        {"epoch_random", progress.epoch_batches > 0 ? position.epoch_random : State()},
@@ -134,7 +134,7 @@ State CheckpointSaver::rank_state() {
        {"loading", position.loading},
        {"data_module", position.data_module},
        {"loader_origin", position.loader_origin},
-       {"logged", training_.log_book.state_dict()},
+       {"logged", trainer_state_.log_book.state_dict()},
        {"window_weight", progress.window_weight},
        {"gradients", progress.window_batches > 0 ? gradients_by_name(state_.module) : State::dict()}});
 }

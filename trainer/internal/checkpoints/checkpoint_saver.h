@@ -16,8 +16,8 @@ namespace levin::internal {
 /// all ranks get its errors.
 class CheckpointSaver {
  public:
-  CheckpointSaver(const Hooks& hooks, RunState& state, TrainerState& training, const Plan& plan)
-      : hooks_(hooks), state_(state), training_(training), plan_(plan) {}
+  CheckpointSaver(const Hooks& hooks, RunState& state, TrainerState& trainer_state, const Plan& plan)
+      : hooks_(hooks), state_(state), trainer_state_(trainer_state), plan_(plan) {}
 
   /// Gathers the state once, and writes it under each name in turn.
   void save(const std::vector<std::filesystem::path>& paths, bool weights_only);
@@ -36,7 +36,7 @@ class CheckpointSaver {
 
   const Hooks& hooks_;
   RunState& state_;
-  TrainerState& training_;
+  TrainerState& trainer_state_;
   const Plan& plan_;
 };
 

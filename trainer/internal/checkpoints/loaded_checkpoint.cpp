@@ -65,11 +65,11 @@ void check_count(std::string_view what, size_t saved, size_t configured) {
 }  // namespace
 
 LoadedCheckpoint::LoadedCheckpoint(std::filesystem::path path, const Hooks& hooks, const RunState& state,
-                                   TrainerState& training, const Plan& plan)
+                                   TrainerState& trainer_state, const Plan& plan)
     : path_(std::move(path)),
       hooks_(hooks),
       state_(state),
-      training_(training),
+      trainer_state_(trainer_state),
       plan_(plan),
       checkpoint_(plan.checkpoint_io->load_checkpoint(path_)) {
   naming_the_file([&] {
@@ -132,10 +132,10 @@ void LoadedCheckpoint::check_resumable() const {
 }
 
 void LoadedCheckpoint::restore_training(DataModule& data, const Generators& generators) {
-  Progress& progress = training_.progress;
-  training_.log_book.clear_epoch();
-  training_.position = {};
-  training_.watched_steps.clear();
+  Progress& progress = trainer_state_.progress;
+  trainer_state_.log_book.clear_epoch();
+  trainer_state_.position = {};
+  trainer_state_.watched_steps.clear();
   naming_the_file([&] {
     const State* own = checkpoint_.find(kLevinKey);
     const State* step = checkpoint_.find("global_step");
@@ -143,8 +143,9 @@ void LoadedCheckpoint::restore_training(DataModule& data, const Generators& gene
     progress.global_step = step != nullptr ? saved_count(*step) : 0;
     if (own != nullptr) {
       restore_own(*own);
-      check_position(training_.position, generators);
-      if (!training_.position.data_module.is_none()) data.load_state_dict(training_.position.data_module);
+      check_position(trainer_state_.position, generators);
+      if (!trainer_state_.position.data_module.is_none())
+        data.load_state_dict(trainer_state_.position.data_module);
       // Callbacks come before the optimizers, as they may have added parameter groups.
       restore_callbacks();
     } else {
@@ -153,21 +154,22 @@ void LoadedCheckpoint::restore_training(DataModule& data, const Generators& gene
     restore_optimizers();
     load_state_dict(state_.module, weights_in_training());
   });
-  training_.resuming = true;
-  training_.saved_batches = progress.total_batches;
+  trainer_state_.resuming = true;
+  trainer_state_.saved_batches = progress.total_batches;
   rank_zero_info(
       str("Resuming from ", path_.string(), " at epoch ", progress.epoch, ", step ", progress.global_step));
 }
 
 void LoadedCheckpoint::restore_own(const State& own) {
-  training_.data_seed = static_cast<uint64_t>(own["data_seed"].as_int());
+  trainer_state_.data_seed = static_cast<uint64_t>(own["data_seed"].as_int());
   if (const State* watched = own.find("watched_steps")) {
-    for (const State& step : watched->values()) training_.watched_steps.push_back(step.as_int());
+    for (const State& step : watched->values()) trainer_state_.watched_steps.push_back(step.as_int());
   }
   plan_.precision->load_state_dict(own["precision"] == plan_.precision->name() ? own["precision_state"]
                                                                                : State());
   restore_rank(own["ranks"]);
-  if (const State* results = own.find("epoch_results")) training_.log_book.restore_epoch_results(*results);
+  if (const State* results = own.find("epoch_results"))
+    trainer_state_.log_book.restore_epoch_results(*results);
   note_changes(own);
 }
 
@@ -190,10 +192,11 @@ void LoadedCheckpoint::restore_rank(const State& ranks) {
   const auto world_size = static_cast<size_t>(state_.collectives.world_size());
   const State& saved = ranks[rank < ranks.size() ? rank : 0];
   const auto optional = [&](const char* key) { return saved.contains(key) ? saved[key] : State(); };
-  training_.log_book.restore_latest(saved["logged"]["latest"]);
-  for (size_t i = rank; i < ranks.size(); i += world_size) training_.log_book.merge_epoch(ranks[i]["logged"]);
+  trainer_state_.log_book.restore_latest(saved["logged"]["latest"]);
+  for (size_t i = rank; i < ranks.size(); i += world_size)
+    trainer_state_.log_book.merge_epoch(ranks[i]["logged"]);
 
-  RankPosition& position = training_.position;
+  RankPosition& position = trainer_state_.position;
   if (rank < ranks.size()) {
     position.random = saved["random"];
     position.epoch_random = optional("epoch_random");
@@ -201,7 +204,7 @@ void LoadedCheckpoint::restore_rank(const State& ranks) {
   position.loading = optional("loading");
   position.data_module = saved["data_module"];
   position.loader_origin = optional("loader_origin");
-  Progress& progress = training_.progress;
+  Progress& progress = trainer_state_.progress;
   if (ranks.size() != world_size) {
     // Keeps the share of the epoch that is done.
     if (plan_.shards_data) {

@@ -3,7 +3,7 @@
 #include <levin/data/data_module.h>
 #include <levin/trainer/accelerator_connector.h>
 #include <levin/trainer/internal/hooks.h>
-#include <levin/trainer/internal/random_state.h>
+#include <levin/trainer/internal/process/random_state.h>
 #include <levin/trainer/internal/trainer_state.h>
 
 #include <filesystem>
@@ -18,7 +18,7 @@ class LoadedCheckpoint {
  public:
   /// Reads the file on this rank, and checks its version.
   LoadedCheckpoint(std::filesystem::path path, const Hooks& hooks, const RunState& state,
-                   TrainerState& training, const Plan& plan);
+                   TrainerState& trainer_state, const Plan& plan);
 
   /// The id of the run that saved it, if it says.
   const std::string& run_id() const { return run_id_; }
@@ -44,7 +44,7 @@ class LoadedCheckpoint {
   std::filesystem::path path_;
   const Hooks& hooks_;
   const RunState& state_;
-  TrainerState& training_;
+  TrainerState& trainer_state_;
   const Plan& plan_;
   State checkpoint_;
   /// The `state_dict` as the file has it, before any hook. None for a plain file of weights.

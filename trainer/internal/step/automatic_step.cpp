@@ -10,7 +10,7 @@ StepResult AutomaticStep::run(const StepInput& input) {
   if (!input.closes_window) return result;
 
   result.ranks = reduced.ranks;
-  result.stepped = true;
+  result.counts_as_step = true;
   // A window that all ranks skipped counts as a step, and moves nothing.
   result.updated = reduced.ranks.weight > 0;
   if (result.updated) update(input, reduced, result.error);
@@ -42,9 +42,9 @@ AutomaticStep::Reduced AutomaticStep::compute_and_exchange(const StepInput& inpu
 // Update. The module's hooks clip and step; their defaults call the Updater.
 void AutomaticStep::update(const StepInput& input, const Reduced& reduced, FirstError& error) {
   // The previous step's schedules may still be waiting to hear whether it overflowed.
-  state_.update_rates();
+  state_.catch_up_schedules();
   const int64_t steps_before = updater_.steps_taken();
-  unscale(reduced.ranks);
+  unscale_and_correct_mean(reduced.ranks);
   // One norm over all optimizers must be known before any of them steps.
   if (state_.clips_global_norm) {
     for (Optimizer& optimizer : optimizers_) hooks_.call(LEVIN_HOOK(on_before_optimizer_step), optimizer);
@@ -62,7 +62,7 @@ void AutomaticStep::update(const StepInput& input, const Reduced& reduced, First
 }
 
 // Backward took each batch of a full window on each rank to weigh 1, which is usually so.
-void AutomaticStep::unscale(const RankStatus& ranks) {
+void AutomaticStep::unscale_and_correct_mean(const RankStatus& ranks) {
   const auto assumed = static_cast<double>(state_.accumulate_grad_batches * state_.collectives.world_size());
   updater_.unscale(optimizers_, assumed / ranks.weight);
 }
@@ -89,7 +89,7 @@ AutomaticStep::Optimizer::LossClosure AutomaticStep::closure_for(Optimizer& opti
       latest = compute_and_exchange(input);
       if (latest.ranks.weight == 0)
         misconfigured("training_step skipped a batch while LBFGS was evaluating it again.");
-      unscale(latest.ranks);
+      unscale_and_correct_mean(latest.ranks);
       if (state_.clips_global_norm) hooks_.call(LEVIN_HOOK(on_before_optimizer_step), optimizer);
       clip(optimizer);
     }

@@ -31,7 +31,7 @@ class AutomaticStep final : public TrainingStep {
 
   Reduced compute_and_exchange(const StepInput& input);
   void update(const StepInput& input, const Reduced& reduced, FirstError& error);
-  void unscale(const RankStatus& ranks);
+  void unscale_and_correct_mean(const RankStatus& ranks);
   void clip(Optimizer& optimizer);
   Optimizer::LossClosure closure_for(Optimizer& optimizer, const StepInput& input, const Reduced& first);
 

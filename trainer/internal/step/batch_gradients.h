@@ -29,13 +29,13 @@ struct BatchLoss {
 /// care how they are computed.
 class BatchGradients {
  public:
-  using BeforeBackward = std::function<void(const BatchLoss&)>;
+  using BeginExchange = std::function<void(const BatchLoss&)>;
 
   virtual ~BatchGradients() = default;
 
   /// Adds the gradients of `weight * value / window`, times the loss scale, to the parameters' own. Calls
-  /// `before_backward` once, also for a skipped batch, just before the first of them can arrive.
-  virtual BatchLoss compute(const GradientRequest& request, const BeforeBackward& before_backward) = 0;
+  /// `begin_exchange` once, also for a skipped batch, just before the first of them can arrive.
+  virtual BatchLoss compute(const GradientRequest& request, const BeginExchange& begin_exchange) = 0;
 };
 
 }  // namespace levin::internal

@@ -3,19 +3,19 @@
 
 namespace levin::internal {
 
-BatchLoss EagerGradients::compute(const GradientRequest& request, const BeforeBackward& before_backward) {
+BatchLoss EagerGradients::compute(const GradientRequest& request, const BeginExchange& begin_exchange) {
   auto [loss, weight] = forward(request.batch, request.batch_idx);
   if (loss.defined()) check_loss(loss, "training_step returned");
   if (request.opens_window) zero_grad();
 
   BatchLoss result{.value = loss.defined() ? loss.detach() : loss, .weight = weight};
   if (weight == 0) {
-    before_backward(result);
+    begin_exchange(result);
     return result;
   }
   if (weight != 1) loss = loss * weight;
   if (request.window != 1) loss = loss / request.window;
-  backward(loss, {.sync = request.sync}, [&] { before_backward(result); });
+  backward(loss, {.sync = request.sync}, [&] { begin_exchange(result); });
   return result;
 }
 

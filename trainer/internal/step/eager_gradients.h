@@ -12,7 +12,7 @@ class EagerGradients final : public BatchGradients {
   EagerGradients(const Hooks& hooks, ModuleRunner& runner, PrecisionPlugin& precision, LogBook& book)
       : hooks_(hooks), runner_(runner), precision_(precision), book_(book) {}
 
-  BatchLoss compute(const GradientRequest& request, const BeforeBackward& before_backward) override;
+  BatchLoss compute(const GradientRequest& request, const BeginExchange& begin_exchange) override;
 
   // The two halves, for manual optimisation.
   /// The value is still attached to its graph.

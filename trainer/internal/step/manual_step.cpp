@@ -34,7 +34,7 @@ StepResult ManualStep::run(const StepInput& input) {
   const torch::Tensor loss = gradients_.forward(input.batch, input.batch_idx).value;
   if (loss.defined()) result_.loss = loss.detach();
   if (result_.updated) updater_.update_scale();
-  result_.stepped = result_.updated || state_.optimizers.empty();
+  result_.counts_as_step = result_.updated || state_.optimizers.empty();
   return std::exchange(result_, {});
 }
 

@@ -5,9 +5,9 @@
 
 namespace levin::internal {
 
-Schedules::Schedules(const Hooks& hooks, const RunState& state, TrainerState& training,
+Schedules::Schedules(const Hooks& hooks, const RunState& state, TrainerState& trainer_state,
                      PrecisionPlugin& precision)
-    : hooks_(hooks), state_(state), training_(training), precision_(precision) {
+    : hooks_(hooks), state_(state), trainer_state_(trainer_state), precision_(precision) {
   for (const OptimizerConfig& config : state.optimizer_configs) {
     if (state.module.automatic_optimization && config.scheduler && config.scheduler->needs_metric() &&
         config.monitor.empty()) {
@@ -16,7 +16,7 @@ Schedules::Schedules(const Hooks& hooks, const RunState& state, TrainerState& tr
           "watches.");
     }
   }
-  training.watched_steps.resize(state.optimizer_configs.size(), -1);
+  trainer_state.watched_steps.resize(state.optimizer_configs.size(), -1);
 }
 
 std::vector<size_t> Schedules::due(Interval interval, bool watching_metric) const {
@@ -36,17 +36,17 @@ void Schedules::after_step() {
   waiting_ = due(Interval::step, /*watching_metric=*/false);
   const std::vector<size_t> watching = due(Interval::step, /*watching_metric=*/true);
   waiting_.insert(waiting_.end(), watching.begin(), watching.end());
-  place_of_step_ = training_.log_book.place;
+  place_of_step_ = trainer_state_.log_book.place;
   bool on_their_way = false;
   for (const size_t position : waiting_)
     on_their_way |= precision_.prefetch_step_was_skipped(*state_.optimizer_configs[position].optimizer);
   // Reading a watched value waits for the device in any case, and all ranks must do it together.
-  if (!on_their_way || !watching.empty()) update_rates();
+  if (!on_their_way || !watching.empty()) catch_up();
 }
 
-void Schedules::update_rates() {
+void Schedules::catch_up() {
   if (waiting_.empty()) return;
-  const ScopedValue in_its_batch(training_.log_book.place, place_of_step_);
+  const ScopedValue in_its_batch(trainer_state_.log_book.place, place_of_step_);
   std::vector<size_t> positions = std::exchange(waiting_, {});
   std::erase_if(positions, [&](size_t position) {
     return precision_.step_was_skipped(*state_.optimizer_configs[position].optimizer);
@@ -55,8 +55,8 @@ void Schedules::update_rates() {
 }
 
 void Schedules::after_last_batch() {
-  update_rates();
-  if (!std::exchange(training_.progress.epoch_schedules_stepped, true))
+  catch_up();
+  if (!std::exchange(trainer_state_.progress.epoch_schedules_stepped, true))
     advance_all(due(Interval::epoch, /*watching_metric=*/false));
 }
 
@@ -80,13 +80,13 @@ void Schedules::advance(size_t position) {
 // Step values differ between ranks, and the rates must not.
 std::optional<double> Schedules::new_value_for(size_t position) {
   const std::string& monitor = state_.optimizer_configs[position].monitor;
-  int64_t& seen = training_.watched_steps[position];
+  int64_t& seen = trainer_state_.watched_steps[position];
   const State found = on_rank_zero(state_.collectives, [&] {
-    const Metrics metrics = training_.log_book.latest();
+    const Metrics metrics = trainer_state_.log_book.latest();
     if (!metrics.contains(monitor) && state_.enable_validation && state_.progress.validation_batches == 0)
       return State();
     const double value = metrics[monitor];
-    const int64_t step = training_.log_book.weights_step_of(monitor);
+    const int64_t step = trainer_state_.log_book.weights_step_of(monitor);
     return step == seen ? State() : State::list({value, step});
   });
   if (found.is_none()) return std::nullopt;

@@ -15,12 +15,13 @@ namespace levin::internal {
 class Schedules {
  public:
   /// Refuses a plateau schedule that has nothing to watch.
-  Schedules(const Hooks& hooks, const RunState& state, TrainerState& training, PrecisionPlugin& precision);
+  Schedules(const Hooks& hooks, const RunState& state, TrainerState& trainer_state,
+            PrecisionPlugin& precision);
 
   /// A step that overflowed holds its schedule back. Where only a device knows that yet, the schedule is
-  /// left for `update_rates`, which must come before anything reads a rate or steps again.
+  /// left for `catch_up`, which must come before anything reads a rate or steps again.
   void after_step();
-  void update_rates();
+  void catch_up();
 
   /// Those by epochs that watch no metric, once in an epoch: in its last batch, or else at its end.
   void after_last_batch();
@@ -36,7 +37,7 @@ class Schedules {
 
   const Hooks& hooks_;
   const RunState& state_;
-  TrainerState& training_;
+  TrainerState& trainer_state_;
   PrecisionPlugin& precision_;
   std::vector<size_t> waiting_;
   /// Where `lr_scheduler_step` logs to, however late it runs.

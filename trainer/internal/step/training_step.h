@@ -22,7 +22,7 @@ struct StepResult {
   /// All ranks' status, if the batch exchanged gradients.
   std::optional<RankStatus> ranks = {};
   /// The batch counts towards `global_step`.
-  bool stepped = false;
+  bool counts_as_step = false;
   /// The optimizers were given gradients.
   bool updated = false;
   /// What was thrown once weights had changed. The batch cannot run again, so the loop finishes it first.

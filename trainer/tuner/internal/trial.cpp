@@ -12,12 +12,17 @@ namespace levin::internal {
 TrainerOptions trial_options(TrainerOptions options, int64_t steps) {
   options.callbacks.clear();
   options.loggers.clear();
-  options.logger = options.enable_checkpointing = options.enable_model_summary = options.enable_progress_bar =
-      false;
+  options.logger = false;
+  options.enable_checkpointing = false;
+  options.enable_model_summary = false;
+  options.enable_progress_bar = false;
   options.profiler.clear();
   options.ckpt_path.clear();
-  options.handle_signals = options.keep_on_device = false;
-  options.fast_dev_run = options.min_epochs = options.min_steps = 0;
+  options.handle_signals = false;
+  options.keep_on_device = false;
+  options.fast_dev_run = 0;
+  options.min_epochs = 0;
+  options.min_steps = 0;
   options.max_epochs = -1;
   options.max_steps = steps;
   options.max_time.reset();

@@ -2,7 +2,7 @@
 
 #include <levin/trainer/internal/first_error.h>
 #include <levin/trainer/internal/module_placement.h>
-#include <levin/trainer/internal/random_state.h>
+#include <levin/trainer/internal/process/random_state.h>
 #include <levin/trainer/trainer.h>
 
 #include <memory>

@@ -20,8 +20,8 @@ bool python_accepts_as_utf8(std::string_view text) {
       if (i == text.size() || (text[i] & 0xC0) != 0x80) return false;
       code = (code << 6) | (text[i++] & 0x3F);
     }
-    constexpr uint32_t smallest[] = {0x80, 0x800, 0x10000};
-    if (code < smallest[length - 2] || code > 0x10FFFF) return false;
+    constexpr uint32_t kSmallest[] = {0x80, 0x800, 0x10000};
+    if (code < kSmallest[length - 2] || code > 0x10FFFF) return false;
   }
   return true;
 }

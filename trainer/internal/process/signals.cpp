@@ -1,5 +1,5 @@
 #include <levin/core/internal/save_under_way.h>
-#include <levin/trainer/internal/signals.h>
+#include <levin/trainer/internal/process/signals.h>
 
 #include <unistd.h>
 

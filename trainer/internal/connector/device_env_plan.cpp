@@ -1,10 +1,10 @@
 #include <levin/core/internal/text.h>
 #include <levin/plugins/environments/detection.h>
 #include <levin/plugins/environments/internal/read_variables.h>
+#include <levin/trainer/internal/connector/device_env_plan.h>
 #include <levin/trainer/internal/connector/given_plugins.h>
 #include <levin/trainer/internal/connector/placement.h>
 #include <levin/trainer/internal/connector/plan.h>
-#include <levin/trainer/internal/device_env_plan.h>
 
 namespace levin::internal {
 namespace {

@@ -3,7 +3,7 @@
 #include <levin/core/messages.h>
 #include <levin/loggers/internal/log_file.h>
 #include <levin/plugins/io/internal/descriptor.h>
-#include <levin/trainer/internal/run_folders.h>
+#include <levin/trainer/internal/logging/run_folders.h>
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -7,7 +7,7 @@
 #include <levin/core/messages.h>
 #include <levin/plugins/environments/cluster_environment.h>
 #include <levin/trainer/accelerator_connector.h>
-#include <levin/trainer/internal/process_settings.h>
+#include <levin/trainer/internal/process/process_settings.h>
 #include <levin/trainer/trainer_options.h>
 
 #include <ATen/Context.h>

@@ -1,6 +1,6 @@
 #include <levin/core/internal/seeds.h>
 #include <levin/core/internal/text.h>
-#include <levin/trainer/internal/random_state.h>
+#include <levin/trainer/internal/process/random_state.h>
 
 #include <ATen/Context.h>
 
