@@ -122,7 +122,7 @@ TEST_CASE("DeviceEnv logs to its loggers, and leaves no folder unless it does") 
   CHECK(logger->status == "success");
 
   DeviceEnv({.accelerator = "cpu", .default_root_dir = root.path()}).log("loss", 3, 7);
-  CHECK_THAT(read_file(root / "levin_logs/version_1/metrics.csv"), Has("loss,step") && Has("3,7"));
+  CHECK_THAT(read_file(root / "levin_logs/version_1/metrics.csv"), Has("loss,step") && Has("3.0,7"));
 }
 
 }  // namespace

@@ -2,25 +2,14 @@
 #include <levin/plugins/io/state_file.h>
 
 #include "support/checks.h"
+#include "support/grouped_digits.h"
 #include "support/temp_dir.h"
-
-#include <c10/util/ScopeExit.h>
-
-#include <locale>
 
 namespace levin::testing {
 namespace {
 
-struct GermanNumbers : std::numpunct<char> {
-  char do_decimal_point() const override { return ','; }
-  char do_thousands_sep() const override { return '.'; }
-  std::string do_grouping() const override { return "\3"; }
-};
-
 TEST_CASE("Logs and weights files are the same bytes in any global locale") {
-  const auto files_under = [](const std::locale& locale) {
-    const auto restore =
-        c10::make_scope_exit([before = std::locale::global(locale)] { std::locale::global(before); });
+  const auto files = [] {
     const TempDir folder;
     const State weights = State::dict({{"w", torch::arange(1234.0)}});
     for (const int64_t step : {12345, 23456}) {
@@ -37,8 +26,10 @@ TEST_CASE("Logs and weights files are the same bytes in any global locale") {
     return std::vector{read_file(folder / "metrics.csv"), read_file(folder / "hparams.yaml"),
                        read_file(folder / "w.pt"), read_file(folder / "w.safetensors")};
   };
-  const auto german = files_under(std::locale(std::locale::classic(), new GermanNumbers));
-  CHECK(german == files_under(std::locale::classic()));
+  const auto plain = files();
+  const GroupedDigits locale;
+  const auto german = files();
+  CHECK(german == plain);
   CHECK_THAT(german[0], Has("1000,1234.5,12345"));
   CHECK_THAT(german[1], Has("4096"));
 }

@@ -267,8 +267,8 @@ TEST_CASE("A per-step schedule under float16 waits only for the step before, onc
       .fit(model, numbers({1, INFINITY, 1, 1, 1}));
   CHECK(model.weight.item<double>() == -1.75);
   if (model.reads_rate) CHECK(model.rates == std::vector{1.0, 0.5, 0.5, 0.25});
-  // One for each of the first two steps. The third's comes after the fourth's forward pass.
-  CHECK(model.waits_before_forward.back() == std::vector<std::string>(2, "an event's synchronize"));
+  // The second step's alone, since the third's comes after the fourth's forward pass.
+  CHECK(model.waits_before_forward.back() == std::vector<std::string>{"an event's synchronize"});
 }
 
 }  // namespace

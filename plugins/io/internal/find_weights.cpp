@@ -78,7 +78,7 @@ void hide_unconvertible_weights(State& weights, const State& own) {
 }
 
 // Training scripts keep the weights beside other things, mostly under one of a few names.
-const State& usual_place(const State& saved) {
+State usual_place(const State& saved) {
   for (const char* key : {"state_dict", "model_state_dict", "model", "module"}) {
     if (const State* inner = saved.find(key); inner != nullptr && inner->is_dict())
       return usual_place(*inner);
@@ -130,7 +130,7 @@ struct WeightSearch {
 };
 
 State locate_weights(const State& saved, std::string_view prefix, const State& own) {
-  const State& usual = usual_place(saved);
+  const State usual = usual_place(saved);
   WeightSearch search{own};
   if (count_fitting(usual, prefix, own) == 0) search.visit(saved, "", prefix, 0);
   if (search.best.size() > 1) {

@@ -89,7 +89,8 @@ void use_as_gpus(const std::string& text) {
 }
 
 void use_as_filename(const std::string& text) {
-  internal::CheckpointFilename(text, /*insert_names=*/true).format(3, 120, {{"loss", -0.25}, {"big", 1e300}});
+  internal::CheckpointFilename(text, /*insert_names=*/true)
+      .format({{"epoch", 3}, {"step", 120}, {"loss", -0.25}, {"big", 1e300}});
 }
 
 // Each line is one argument.

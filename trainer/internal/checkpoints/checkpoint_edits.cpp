@@ -80,7 +80,8 @@ void carry_into_own_state(const State& before, State& after) {
     if (masters != nullptr && scaler.size() > 0) scaler.set("master_weights", *masters);
     own.set("precision_state", std::move(scaler));
   }
-  if (changed("epoch") && after.contains("epoch") && untouched("progress")) {
+  const bool had_epoch = entry_or_none(before, "epoch").kind() == State::Kind::integer;
+  if (had_epoch && changed("epoch") && after.contains("epoch") && untouched("progress")) {
     // After an epoch's end, the progress is one ahead of the epoch that names the checkpoint.
     State progress = own["progress"];
     const bool ahead = progress["epoch"] != before["epoch"];
