@@ -289,7 +289,7 @@ TEST_CASE_METHOD(SavingRun, "Infinities by design are no divergence, and saving 
     model.register_buffer("placeholder", torch::full({2}, NAN));
     model.register_parameter("transitions", torch::full({2}, -INFINITY));
   };
-  const auto fill = [](int64_t step, double value) {
+  const auto fill = [](int64_t step, float value) {
     return after_step(step,
                       [=](Context& context) { context.module().named_buffers()["late_mask"].fill_(value); });
   };

@@ -119,7 +119,7 @@ TEST_CASE("No metric depends on how its scores were batched or spread over ranks
   const auto target = torch::tensor({1, 0, 0, 1, 1, 0});
   const auto check = [&](const auto& metric, const torch::Tensor& scores, const torch::Tensor& truth) {
     metric->update(scores, truth);
-    const torch::Tensor whole = metric->compute();
+    torch::Tensor whole = metric->compute();
     for (const int64_t size : {1, 2, 4}) {
       CAPTURE(size, whole);
       const auto parts = scores.split(size);
@@ -153,7 +153,7 @@ TEST_CASE("States of Levin 0.1, which had decided what its scores were, carry on
   const auto resumed = [&](const auto& metric, State state) {
     state.set("bad_labels", {});
     metric->update(logits, target);
-    const torch::Tensor merged = metric->compute_from({state, metric->state_dict()});
+    torch::Tensor merged = metric->compute_from({state, metric->state_dict()});
     metric->load_state_dict(state);
     metric->update(logits, target);
     metric->load_state_dict(metric->state_dict());

@@ -66,7 +66,8 @@ void RecurrentLayerScope::begin() {
 }
 
 void RecurrentLayerScope::end() {
-  if (recurrent_layer_scopes > 0 && --recurrent_layer_scopes == 0)
+  if (recurrent_layer_scopes == 0) return;
+  if (--recurrent_layer_scopes == 0)
     c10::impl::tls_set_dispatch_key_included(kRecurrentLayerKey, had_recurrent_layer_key);
 }
 

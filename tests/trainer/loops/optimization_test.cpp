@@ -248,7 +248,7 @@ TEST_CASE("A plateau schedule follows its monitor, which must be logged") {
 // Two weights from 0, each with its own SGD at rate 1. Their gradients are 3, and 4 times the batch.
 struct TwoSlopes : Module {
   torch::Tensor training_step(const Batch& batch, int64_t /*batch_idx*/) override {
-    const torch::Tensor loss = 3 * first + 4 * second * batch[0].sum().to(torch::kFloat32);
+    torch::Tensor loss = 3 * first + 4 * second * batch[0].sum().to(torch::kFloat32);
     if (automatic_optimization) return loss;
     const std::vector<ManagedOptimizer> both = optimizers();
     for (const ManagedOptimizer& optimizer : both) optimizer.zero_grad();
