@@ -202,7 +202,7 @@ void ProgramOptions::read_short_flags(const std::string& word, const std::functi
     for (const cxxopts::KeyValue& entry : parsed.arguments()) {
       const ProgramFlag* flag = find_program_flag(flags_, entry.key());
       std::string value = entry.value();
-      if (!flag->implicit) value = value.empty() ? next_word() : value + word.substr(start.size());
+      if (!flag->implicit) value += value.empty() ? next_word() : word.substr(start.size());
       settings.push_back({.flag = flag, .value = value});
     }
   } catch (const cxxopts::exceptions::exception&) {
