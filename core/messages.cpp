@@ -64,6 +64,7 @@ bool internal::is_rank_zero_process() {
 void internal::set_process_rank(int global_rank) { console().rank = global_rank; }
 
 void internal::any_rank_info(std::string_view text) { emit(MessageKind::info, text); }
+void internal::any_rank_warn(std::string_view text) { emit(MessageKind::warning, text); }
 
 void rank_zero_message(MessageKind kind, std::string_view text) {
   if (internal::is_rank_zero_process()) emit(kind, text);

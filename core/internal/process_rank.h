@@ -8,7 +8,8 @@ namespace levin::internal {
 bool is_rank_zero_process();
 void set_process_rank(int global_rank);
 
-/// Prints whatever this process's rank is: for what only this rank knows.
+/// These print whatever this process's rank is: for what only this rank knows.
 void any_rank_info(std::string_view text);
+void any_rank_warn(std::string_view text);
 
 }  // namespace levin::internal

@@ -1,3 +1,4 @@
+#include <levin/core/internal/process_rank.h>
 #include <levin/core/internal/text.h>
 #include <levin/core/messages.h>
 #include <levin/optim/gradients.h>
@@ -37,7 +38,7 @@ void warn_of_unregistered(const Module& module,
     }
   }
   if (strangers.empty()) return;
-  rank_zero_warn(
+  any_rank_warn(
       str(module.name(), " has not registered as parameters: ", list_names(strangers, 10),
           ". Levin does not move such a tensor to the device, average its gradient over ranks or save it. "
           "Pass it to register_parameter, or its layer to register_module."));
