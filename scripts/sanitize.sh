@@ -26,6 +26,7 @@ grep -q "__${preset}_init" "$build_dir/tests/data_tests" || die "the tests were 
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 export ASAN_OPTIONS="log_path=$reports/asan:allocator_may_return_null=1"
+export LSAN_OPTIONS="suppressions='$root/tests/leaks.supp':print_suppressions=0"
 export UBSAN_OPTIONS="log_path=$reports/ubsan:print_stacktrace=1"
 # LibTorch is not instrumented, so TSan cannot see how it orders its own accesses.
 export TSAN_OPTIONS="log_path=$reports/tsan:ignore_noninstrumented_modules=1"

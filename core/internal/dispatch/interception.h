@@ -20,12 +20,6 @@ constexpr c10::DispatchKeySet keys_after(c10::DispatchKey key, c10::DispatchKeyS
 
 /// Takes kernels of aten's operators for one of these keys, and holds them while it lives. All other
 /// operators pass by, for good.
-inline torch::Library intercept_at(c10::DispatchKey key) {
-  using torch::Library;
-  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(key))
-    (new Library(Library::IMPL, "_", key, __FILE__, __LINE__))
-        ->fallback(torch::CppFunction::makeFallthrough());
-  return {Library::IMPL, "aten", key, __FILE__, __LINE__};
-}
+torch::Library intercept_at(c10::DispatchKey key);
 
 }  // namespace levin::internal
