@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace levin::internal {
 namespace {
@@ -123,22 +124,29 @@ void run_call(const Call& call, Values& values) {
     store_result(call, call.results[i], std::move(stack[i]), values);
 }
 
-ListRunner::ListRunner(const CallList& list, const std::vector<ValueId>& kept)
-    : list_(list), last_uses_(list.calls.size()) {
-  const size_t never = list.calls.size();
-  std::vector<size_t> last(list.value_count, never);
+void LastUses::note(const std::vector<Operand>& operands, size_t position) {
+  for_each_value(operands, [&](ValueId id) { note(id, position); });
+}
+
+std::vector<std::vector<ValueId>> LastUses::by_position(size_t count) const {
+  std::vector<std::vector<ValueId>> ending(count);
+  for (ValueId id = 0; std::cmp_less(id, last_.size()); ++id) {
+    if (const std::optional<size_t>& position = last_[id]) ending[*position].push_back(id);
+  }
+  return ending;
+}
+
+ListRunner::ListRunner(const CallList& list, const std::vector<ValueId>& kept) : list_(list) {
+  LastUses uses(list.value_count);
   for (size_t i = 0; i < list.calls.size(); ++i) {
-    const auto use = [&](ValueId id) { last[id] = i; };
-    for_each_value(list.calls[i].arguments, use);
-    for_each_value(list.calls[i].results, use);
+    uses.note(list.calls[i].arguments, i);
+    uses.note(list.calls[i].results, i);
   }
   for (const Segment& segment : list.segments) {
-    for (const ValueId id : segment.inputs) last[id] = std::max(last[id], segment.first);
+    for (const ValueId id : segment.inputs) uses.note(id, segment.first);
   }
-  for (const ValueId id : kept) last[id] = never;
-  for (ValueId id = 0; id < list.value_count; ++id) {
-    if (last[id] != never) last_uses_[last[id]].push_back(id);
-  }
+  for (const ValueId id : kept) uses.keep(id);
+  last_uses_ = uses.by_position(list.calls.size());
 }
 
 void ListRunner::run(Values& values, torch::DeviceType device_type, Made made,

@@ -13,6 +13,22 @@ torch::jit::Stack boxed_arguments(const Call& call, const Values& values);
 /// Makes one call through the dispatcher in the thread's present modes, and stores its results.
 void run_call(const Call& call, Values& values);
 
+/// Finds where each value is used for the last time, so that it can be let go there.
+class LastUses {
+ public:
+  explicit LastUses(ValueId value_count) : last_(value_count) {}
+
+  void note(ValueId id, size_t position) { last_[id] = std::max(last_[id].value_or(0), position); }
+  void note(const std::vector<Operand>& operands, size_t position);
+  /// After all notes: it is never let go.
+  void keep(ValueId id) { last_[id].reset(); }
+  /// For each of `count` positions, the values that nothing later uses.
+  std::vector<std::vector<ValueId>> by_position(size_t count) const;
+
+ private:
+  std::vector<std::optional<size_t>> last_;
+};
+
 /// Runs a list through the dispatcher, so that autocast and autograd see its calls as they would the
 /// original ones. Each value is let go after its last use.
 class ListRunner {

@@ -39,18 +39,13 @@ std::vector<Call*> calls_in(Network& network) {
 }
 
 std::vector<std::vector<ValueId>> last_uses_in(const Network& network) {
-  std::vector<std::optional<size_t>> last_step(network.value_count);
+  LastUses uses(network.value_count);
   for (size_t i = 0; i < network.steps.size(); ++i) {
-    const auto note = [&](ValueId id) { last_step[id] = i; };
-    std::visit([&](const auto& work) { for_each_value(work.arguments, note); }, network.steps[i].work);
-    if (const Call* call = std::get_if<Call>(&network.steps[i].work)) for_each_value(call->results, note);
+    std::visit([&](const auto& work) { uses.note(work.arguments, i); }, network.steps[i].work);
+    if (const Call* call = std::get_if<Call>(&network.steps[i].work)) uses.note(call->results, i);
   }
-  for_each_value(network.signature.outputs, [&](ValueId id) { last_step[id].reset(); });
-  std::vector<std::vector<ValueId>> last_uses(network.steps.size());
-  for (ValueId id = 0; id < network.value_count; ++id) {
-    if (const std::optional<size_t>& step = last_step[id]) last_uses[*step].push_back(id);
-  }
-  return last_uses;
+  for_each_value(network.signature.outputs, [&](ValueId id) { uses.keep(id); });
+  return uses.by_position(network.steps.size());
 }
 
 std::optional<size_t> main_weight_of(const std::vector<NamedWeight>& weights) {
