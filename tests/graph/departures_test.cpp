@@ -3,6 +3,7 @@
 #include <levin/core/internal/dispatch/step_watcher.h>
 #include <levin/data/replay_buffer.h>
 #include <levin/graph/internal/guard.h>
+#include <levin/optim/optimizers.h>
 
 #include "graph/guarded.h"
 #include "support/messages.h"
@@ -148,6 +149,25 @@ TEST_CASE("A state of the generator that the step saves and restores gives the s
 TEST_CASE("set_data departs") {
   check_departs([](StepWorld& w, torch::Tensor& /*h*/) { w.first.set_data(w.first.detach() * 2); },
                 "set_data");
+}
+
+TEST_CASE("An optimizer that steps within the step departs, and so counts each of its steps") {
+  const auto engine = internal::make_list_engine();
+  internal::StepTally tally;
+  internal::Guard guard("The step", *engine, torch::kCPU, tally);
+  const auto trained = [&](bool guarded) {
+    const torch::Tensor weight = torch::ones({3}, torch::requires_grad());
+    weight.mutable_grad() = torch::tensor({1.0F, -2.0F, 3.0F});
+    const optim::OptimizerPtr adam = optim::adam({weight}, {.lr = 0.1});
+    const auto twice = [&] {
+      adam->step();
+      adam->step();
+    };
+    for (int step = 0; step < 4; ++step) guarded ? guard.run(twice) : twice();
+    return weight.detach();
+  };
+  CHECK(trained(true).equal(trained(false)));
+  CHECK_THAT(reasons_in(tally.report()), Has("_fused_adam_"));
 }
 
 TEST_CASE("A result that is handed to another thread departs") {
