@@ -1,4 +1,4 @@
-# Check each way of depending on Levin: [refusals] [install] [archive] [symbols], and on request [wheel] [released]
+# Check each way of depending on Levin: [refusals] [install] [archive] [symbols], and on request [compiled] [wheel] [released]
 # shellcheck shell=bash disable=SC2154
 
 work=$(mktemp -d "${TMPDIR:-/tmp}/levin package check.XXXXXX")
@@ -50,6 +50,26 @@ train_starter() {
   say "$1: the starter trains on one process and on two"
 }
 
+# train_imported NAME STARTER BUILD [cmake flags]: puts a network from Python into that copy of the starter, and
+# trains it under Inductor. Two ranks compile the step, and one process then finds it in the cache.
+train_imported() {
+  local ranks
+  cp "$root/tests/package/imported.cpp" "$2/main.cpp"
+  build_project "${@:2}"
+  use_inductor
+  mkdir "$work/$1 imported"
+  cd "$work/$1 imported" || exit
+  quietly "$inductor_python" "$root/tests/package/export_network.py"
+  for ranks in 2 1; do
+    quietly timeout 600 "$3/train" --accelerator cpu --devices "$ranks" --num_threads 1 --compile inductor \
+      --compile_cache cache --compile_python "$inductor_python"
+    grep -Eq "^accuracy (1|0\.9[5-9][0-9]*), ranks $ranks, engine inductor, eager steps 0$" "$work/log" ||
+      die "$1: the imported network did not learn under Inductor on $ranks ranks: $(cat "$work/log")"
+    inductor_python=false
+  done
+  say "$1: an imported network trains under Inductor, on two processes and on one"
+}
+
 # install_as SHARED PREFIX: both kinds of library are linked from the same objects, in one build folder.
 install_as() {
   local code=0
@@ -91,15 +111,27 @@ check_install() {
   configure_project "$root/tests/released" "$work/targets" -DCMAKE_PREFIX_PATH="$work/moved prefix"
 }
 
+# unpack_archive FOLDER
+unpack_archive() {
+  build levin
+  quietly cpack --config "$build_dir/CPackConfig.cmake" -B "$work/packed"
+  mkdir "$1"
+  tar -xzf "$work"/packed/levin-*.tar.gz -C "$1" --strip-components=1
+}
+
 check_archive() {
   use_toolchain cpu
   quietly "$root/run" install "$work/unarchived"
-  configure
-  quietly cpack --config "$build_dir/CPackConfig.cmake" -B "$work/packed"
-  mkdir "$work/unpacked"
-  tar -xzf "$work"/packed/levin-*.tar.gz -C "$work/unpacked" --strip-components=1
+  unpack_archive "$work/unpacked"
   quietly diff --recursive "$work/unarchived" "$work/unpacked"
   say "archive: it holds what an installation does"
+}
+
+check_compiled() {
+  use_toolchain cpu
+  unpack_archive "$work/from archive"
+  copy_tree "$work/user" starter
+  train_imported compiled "$work/user/starter" "$work/user/build" -DCMAKE_PREFIX_PATH="$work/from archive"
 }
 
 # refuses MESSAGE [cmake flags]: configuring must fail with that message.
@@ -168,6 +200,7 @@ check_wheel() {
   lacks "the build used those headers of a CUDA toolkit or of conda." \
     -E -m 3 '/usr/local/(cuda|include/(crt|nv))|/envs/environment-' "$work/headers"
   train_starter wheel "$built/train"
+  train_imported wheel "$repository/starter" "$built"
 }
 
 # The tests that pin the releases, as a user's project. LEVIN_PREFIX names another Levin than this one.

@@ -2,7 +2,7 @@
 # shellcheck shell=bash disable=SC2154
 [[ $# == 0 ]] || die "usage: ./run release-check"
 "$root/run" lora-check
-"$root/run" package-check wheel released
+"$root/run" package-check compiled wheel released
 "$root/run" cuda-check --tests
 "$root/run" inductor-check
 "$root/run" tutorial-check

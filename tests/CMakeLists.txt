@@ -79,6 +79,7 @@ include(fuzz/fuzzer.cmake)
 
 # `./run package-check` builds these against an installed Levin. They are named here for clang-tidy.
 add_library(package_sources OBJECT EXCLUDE_FROM_ALL
-  package/host.cpp package/plugin.cpp package/wheel/main.cpp "${PROJECT_SOURCE_DIR}/starter/main.cpp")
+  package/host.cpp package/imported.cpp package/plugin.cpp package/wheel/main.cpp
+  "${PROJECT_SOURCE_DIR}/starter/main.cpp")
 levin_add_test_target(package_sources)
 set_target_properties(package_sources PROPERTIES UNITY_BUILD OFF)
