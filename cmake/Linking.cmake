@@ -7,6 +7,10 @@ if("stdc++" IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
   target_link_options(levin PUBLIC "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
 endif()
 
+# libtorch.so holds no code, so --as-needed drops it. Inductor's packages ask for it, and a program's search
+# path does not serve what it loads later. This target of LibTorch's keeps it.
+target_link_libraries(levin PUBLIC torch_library)
+
 # LibTorch keeps pointers to Levin's allocator and kernels, and a rank's threads last as long as its
 # process. So dlclose must leave the file that holds Levin's code in memory.
 if(BUILD_SHARED_LIBS)

@@ -18,11 +18,13 @@ function(add_order name)
   target_link_libraries(order_${name} PRIVATE main ${ARGN} ${CMAKE_DL_LIBS})
 endfunction()
 
-# Some toolchains link with --as-needed, and some without. The test needs LibTorch loaded in any case.
+# Some toolchains link with --as-needed, and some without. Inductor's packages need libtorch.so loaded in any case.
 add_order(levin_alone -Wl,--no-as-needed levin::levin)
 add_order(torch_first -Wl,--no-as-needed torch levin::levin)
 add_order(torch_last -Wl,--no-as-needed levin::levin torch)
-add_order(as_needed torch_library levin::levin)
+add_order(with_library torch_library levin::levin)
+add_order(as_needed levin::levin)
+target_link_options(order_with_library BEFORE PRIVATE LINKER:--as-needed)
 target_link_options(order_as_needed BEFORE PRIVATE LINKER:--as-needed)
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
