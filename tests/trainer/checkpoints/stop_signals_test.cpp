@@ -96,8 +96,8 @@ TEST_CASE("A repeated signal lets a save finish, also one in the background") {
   const bool in_background = GENERATE(false, true);
   // A background save leaves the run to get stuck in its next step.
   Process process("resumable_fit",
-                  job.with({"--wait_writing_at=2", in_background ? "--async_checkpointing" : "--every=2",
-                            in_background ? "--wait_at=2" : "--wait_at=-1"}));
+                  in_background ? job.with({"--wait_writing_at=2", "--async_checkpointing", "--wait_at=2"})
+                                : job.with({"--wait_writing_at=2"}));
   process.wait_for_output("the save waits");
   process.signal(SIGTERM);
   std::this_thread::sleep_for(std::chrono::milliseconds(1200));
