@@ -1,4 +1,5 @@
-// crossed_features GROUND FIRST_SEED COUNT [inductor], in an empty folder.
+// crossed_features GROUND FIRST_SEED COUNT [inductor], in an empty folder and with OMP_NUM_THREADS=1, since
+// the threads that OpenMP keeps would count as left behind.
 // Each seed draws a combination of features and a way to interrupt it. It must be refused at the start, or
 // equal its plain counterpart. The run that is interrupted and taken up again must be the unbroken one, to
 // the bit, and must leave nothing behind.
